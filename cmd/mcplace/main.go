@@ -1,0 +1,96 @@
+// Command mcplace places, runs and serves the MCP servers of many agent sessions.
+// See docs/commands.md, or run mcplace help.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mcplace/mcplace/internal/paths"
+	"github.com/mcplace/mcplace/internal/version"
+)
+
+// An app is what all commands share: the global flags, and the terminal.
+type app struct {
+	paths paths.Paths
+	json  bool
+	printer
+}
+
+// A usageError is a wrong command line that cobra itself cannot see. It exits with 2.
+type usageError struct{ error }
+
+// errReported exits with 1 after the command has printed why.
+var errReported = errors.New("already reported")
+
+func main() { os.Exit(run(os.Args[1:])) }
+
+func run(args []string) int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	defer stop()
+	context.AfterFunc(ctx, stop) // a second signal kills
+
+	a := &app{printer: newPrinter(os.Stdout)}
+	parsed := false
+	root := a.root()
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) (err error) {
+		if err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups()); err != nil {
+			return err
+		}
+		parsed = true
+		a.paths, err = a.paths.Resolve()
+		return err
+	}
+	root.SetArgs(args)
+	cmd, err := root.ExecuteContextC(ctx)
+	switch {
+	case err == nil:
+		return 0
+	case errors.Is(err, errReported):
+		return 1
+	case !parsed || errors.As(err, new(usageError)):
+		fmt.Fprintf(os.Stderr, "mcplace: %s\nRun '%s --help' for usage.\n", plainLines(err.Error()), cmd.CommandPath())
+		return 2
+	}
+	fmt.Fprintf(os.Stderr, "mcplace: %s\n", plainLines(err.Error()))
+	return 1
+}
+
+func (a *app) root() *cobra.Command {
+	root := &cobra.Command{
+		Use:           "mcplace",
+		Short:         "Place, run and serve the MCP servers of many agent sessions",
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	flags := root.PersistentFlags()
+	flags.StringVar(&a.paths.Config, "config", "", "the owner's servers (default $MCPLACE_CONFIG, else ~/.config/mcplace/mcp.json)")
+	flags.StringVar(&a.paths.Envs, "envs", "", "the environments (default $MCPLACE_ENVS, else envs.json beside the config)")
+	flags.StringVar(&a.paths.State, "state", "", "the state directory (default $MCPLACE_STATE, else ~/.local/state/mcplace)")
+	flags.BoolVar(&a.json, "json", false, "print JSON")
+	root.AddCommand(
+		a.versionCommand(),
+	)
+	return root
+}
+
+func (a *app) versionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "version",
+		Short: "Print the version",
+		Args:  cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			if a.json {
+				return a.printJSON(map[string]string{"version": version.String()})
+			}
+			a.printf("mcplace %s\n", version.String())
+			return nil
+		},
+	}
+}

@@ -1,0 +1,44 @@
+// Package paths finds the owner's files.
+package paths
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"path/filepath"
+)
+
+// Paths are the places of the owner's files.
+type Paths struct {
+	Config string // mcp.json
+	Envs   string // envs.json; may be absent
+	State  string // the state directory
+}
+
+// Resolve fills what p leaves empty from MCPLACE_* and then the XDG defaults,
+// and makes each path absolute.
+func (p Paths) Resolve() (Paths, error) {
+	var err error
+	if p.Config, err = pick(p.Config, "MCPLACE_CONFIG", "XDG_CONFIG_HOME", ".config", "mcplace/mcp.json"); err != nil {
+		return p, err
+	}
+	if p.State, err = pick(p.State, "MCPLACE_STATE", "XDG_STATE_HOME", ".local/state", "mcplace"); err != nil {
+		return p, err
+	}
+	p.Envs, err = filepath.Abs(cmp.Or(p.Envs, os.Getenv("MCPLACE_ENVS"), filepath.Join(filepath.Dir(p.Config), "envs.json")))
+	return p, err
+}
+
+func pick(flag, variable, xdg, inHome, name string) (string, error) {
+	if given := cmp.Or(flag, os.Getenv(variable)); given != "" {
+		return filepath.Abs(given)
+	}
+	if dir := os.Getenv(xdg); filepath.IsAbs(dir) {
+		return filepath.Join(dir, name), nil
+	}
+	home, err := os.UserHomeDir()
+	if err != nil {
+		return "", fmt.Errorf("%w: set it, or %s", err, variable)
+	}
+	return filepath.Join(home, inHome, name), nil
+}

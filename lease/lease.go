@@ -1,0 +1,176 @@
+// Package lease records which session works where, and guarantees that a
+// holder that has been superseded can neither change that record nor come back.
+//
+// A session leases a set of locations. Its [Holder] is the worker that does so:
+// a newer generation, or a new incarnation of the same one, takes the session
+// over. The fence that keeps the old holder out outlasts the leases by
+// [FenceTTL]. Expiry is not exact: a session ends some time after its TTL has
+// run out, never before.
+//
+// The rules are pure methods of [Record]. A [Store] applies them atomically.
+package lease
+
+import (
+	"errors"
+	"fmt"
+	"path"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/mcplace/mcplace/lease/secret"
+)
+
+// Host is the reserved name of the environment that mcplace itself runs on.
+const Host = "host"
+
+// FenceTTL is how long old holders stay refused after a session has ended.
+const FenceTTL = 24 * time.Hour
+
+const (
+	maxName       = 256
+	maxPath       = 4096
+	maxLocations  = 64
+	maxVars       = 256
+	maxProjects   = 1 << 20 // all of a session's project text; below etcd's request limit
+	maxSuperseded = 1024
+)
+
+var (
+	// ErrInvalid marks a request that is malformed or past a limit.
+	ErrInvalid = errors.New("invalid lease request")
+	// ErrSuperseded marks a holder that a newer one has replaced.
+	ErrSuperseded = errors.New("superseded by a newer holder")
+	// ErrNotFound marks a session that has ended or never began.
+	ErrNotFound = errors.New("no such session")
+)
+
+// A Location is a directory on an environment.
+type Location struct {
+	Env string `json:"env"` // an environment's name or id, or Host
+	Cwd string `json:"cwd"` // absolute, with forward slashes
+}
+
+// String returns "/w/a" for a location on the host and "gpu:/w/a" elsewhere.
+func (l Location) String() string {
+	if l.Env == Host {
+		return l.Cwd
+	}
+	return l.Env + ":" + l.Cwd
+}
+
+// Validate reports what is wrong with l, if anything.
+func (l Location) Validate() error {
+	switch {
+	case l.Env == "":
+		return fmt.Errorf("location %q has no env: name an environment, or %q", l.Cwd, Host)
+	case !path.IsAbs(l.Cwd):
+		return fmt.Errorf("cwd %q is not absolute: give the full path, starting with /", l.Cwd)
+	case len(l.Env) > maxName || len(l.Cwd) > maxPath:
+		return fmt.Errorf("a location is too long: the limits are %d bytes for env and %d for cwd", maxName, maxPath)
+	case strings.ContainsRune(l.Cwd, 0) || !utf8.ValidString(l.Cwd):
+		return fmt.Errorf("cwd %q holds a NUL byte or is not UTF-8: rename the directory", l.Cwd)
+	}
+	return nil
+}
+
+// A Project is the project file found at a location. The zero Project means there is none.
+type Project struct {
+	Text  string `json:"text,omitempty"`
+	Error string `json:"error,omitempty"` // why the file could not be read
+}
+
+// A Site is a location with the project file found there.
+type Site struct {
+	Location
+	Project Project `json:"project,omitzero"`
+}
+
+// A Holder identifies the worker that holds a session.
+type Holder struct {
+	// Generation orders holders: a higher one supersedes all lower ones.
+	Generation uint64 `json:"generation"`
+	// Incarnation tells restarts of one generation apart: the latest to arrive wins.
+	Incarnation string `json:"incarnation,omitempty"`
+}
+
+// A Lease is one session's claim on one location.
+type Lease struct {
+	Session  string   `json:"session"`
+	Location Location `json:"location"`
+	Project  Project  `json:"project,omitzero"`
+	Holder
+}
+
+// A Request says that a session leases exactly these sites from now on.
+type Request struct {
+	Session string `json:"session"`
+	Holder
+	// Sites are the leased locations. Of one given twice the first counts.
+	Sites []Site `json:"sites,omitempty"`
+	// Work lists the environments that the session works on. Nil means those of its sites.
+	Work []string `json:"work"`
+	// TTL is how long the session lasts without a renewal. Zero never expires.
+	TTL time.Duration `json:"ttl,omitempty"`
+	// ReadOnly limits the session to tools that claim readOnlyHint.
+	ReadOnly bool `json:"readOnly,omitempty"`
+	// Node names the member of a cluster that runs the session's instances.
+	Node string `json:"node,omitempty"`
+	// Vars are the values of ${session:NAME}. Stores hold them in memory only.
+	Vars map[string]secret.Value `json:"-"`
+}
+
+func (r Request) validate() error {
+	switch {
+	case r.Session == "" || len(r.Session) > maxName || !utf8.ValidString(r.Session) || strings.ContainsFunc(r.Session, unicode.IsControl):
+		return fmt.Errorf("a session's name must be 1 to %d bytes of printable UTF-8", maxName)
+	case len(r.Incarnation) > maxName || !utf8.ValidString(r.Incarnation):
+		return fmt.Errorf("an incarnation must be at most %d bytes of UTF-8", maxName)
+	case r.TTL < 0:
+		return errors.New("ttl is negative: give a positive time, or 0 to never expire")
+	case len(r.Sites) > maxLocations || len(r.Work) > maxLocations:
+		return fmt.Errorf("a session may have %d locations and work on as many environments: split it", maxLocations)
+	case len(r.Vars) > maxVars:
+		return fmt.Errorf("a session may have %d vars: send only those that servers use", maxVars)
+	}
+	size := 0
+	for _, s := range r.Sites {
+		if err := s.Validate(); err != nil {
+			return err
+		}
+		size += len(s.Project.Text) + len(s.Project.Error)
+	}
+	if size > maxProjects {
+		return fmt.Errorf("the session's project files hold %d bytes and the limit is %d: shorten them", size, maxProjects)
+	}
+	return nil
+}
+
+// A Session is a [Request] that a store has granted. Its slices and maps are
+// shared, and must not be changed.
+type Session struct {
+	Request
+	// Nonce is random, and lasts as long as one holder keeps the session without
+	// a break. Derive tokens from it, so that they end with the holder.
+	Nonce string `json:"nonce"`
+	// HasVars is true if the request had Vars. See [Session.VarsLost].
+	HasVars bool `json:"hasVars,omitempty"`
+	// Expires is when the session ends unless it is renewed; zero for never.
+	Expires time.Time `json:"expires,omitzero"`
+	// Revision is the store's revision when the session was last set.
+	Revision int64 `json:"-"`
+}
+
+// Leases returns one lease for each of the session's sites.
+func (s Session) Leases() []Lease {
+	leases := make([]Lease, len(s.Sites))
+	for i, site := range s.Sites {
+		leases[i] = Lease{Session: s.Session, Location: site.Location, Project: site.Project, Holder: s.Holder}
+	}
+	return leases
+}
+
+// VarsLost reports whether the session must be set again because its Vars did
+// not survive a restart.
+func (s Session) VarsLost() bool { return s.HasVars && len(s.Vars) == 0 }

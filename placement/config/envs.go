@@ -1,0 +1,107 @@
+package config
+
+import (
+	"encoding/hex"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/mcplace/mcplace/internal/digest"
+	"github.com/mcplace/mcplace/lease"
+)
+
+// Envs is envs.json: the environments, in file order.
+type Envs []Env
+
+// An Env is a machine or container that programs can run on.
+type Env struct {
+	Name string
+	Type EnvType
+
+	// For EnvSSH. Host may be an alias from ~/.ssh/config, which fills in what is left empty.
+	Host         string
+	User         string
+	Port         int
+	IdentityFile string
+	KnownHosts   string
+
+	// For EnvExec: it is run, followed by sh -c SCRIPT, on the host or on Via.
+	Command []string
+
+	// Via is the name or id of the environment that this one is reached through.
+	Via string
+
+	// The rest is no part of the environment's revision, so an edit restarts nothing by itself.
+	ID     string
+	Labels map[string]string
+	// MaxInstances bounds the instances placed here. Zero means no bound.
+	MaxInstances int
+	// SilenceTimeout is how long a link may be silent before both sides give it
+	// up and its programs are ended. Zero means 30 s. It applies to new links.
+	SilenceTimeout time.Duration
+}
+
+// An EnvType is a way to reach an environment.
+type EnvType string
+
+// The types of environment.
+const (
+	EnvSSH  EnvType = "ssh"
+	EnvExec EnvType = "exec"
+)
+
+// A Route leads from the host to an environment: first the one that the host
+// reaches directly, last the environment itself.
+type Route []Env
+
+// Find returns the one environment whose name or id is x.
+func (e Envs) Find(x string) (Env, error) {
+	var found []Env
+	for _, env := range e {
+		if env.Name == x || env.ID == x && x != "" {
+			found = append(found, env)
+		}
+	}
+	switch len(found) {
+	case 0:
+		return Env{}, fmt.Errorf("environment %q is unknown", x)
+	case 1:
+		return found[0], nil
+	}
+	return Env{}, fmt.Errorf("environment %q is ambiguous: it is the name or id of both %q and %q", x, found[0].Name, found[1].Name)
+}
+
+// Route returns the route to env, by following Via.
+func (e Envs) Route(env Env) (Route, error) {
+	route := Route{env}
+	for hop := env; hop.Via != "" && hop.Via != lease.Host; {
+		var err error
+		if hop, err = e.Find(hop.Via); err != nil {
+			return nil, fmt.Errorf("environment %q has a broken via: %w", env.Name, err)
+		}
+		if len(route) > len(e) {
+			return nil, fmt.Errorf("environment %q has a broken via: it leads in a circle", env.Name)
+		}
+		route = append(route, hop)
+	}
+	slices.Reverse(route)
+	return route, nil
+}
+
+// Revision is a hash of how the route's last environment is reached. It is the
+// same in every release, and covers no name, id, label or limit.
+func (r Route) Revision() string {
+	var d digest.Fields
+	d.String("mcplace revision 1")
+	for _, env := range r {
+		d.String(string(env.Type))
+		d.String(env.Host)
+		d.String(env.User)
+		d.Int(int64(env.Port))
+		d.String(env.IdentityFile)
+		d.String(env.KnownHosts)
+		d.Strings(env.Command)
+	}
+	sum := d.Sum()
+	return hex.EncodeToString(sum[:])
+}
