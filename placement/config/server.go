@@ -58,7 +58,6 @@ func (s Server) templates() iter.Seq[string] {
 // Validate reports the first contradiction in the entry. Parsing applies it;
 // placement refuses an entry built in Go that fails it.
 func (s Server) Validate() error {
-	runOn := s.RunOn.Location || s.RunOn.Any || s.RunOn.Env != "" || s.RunOn.Labels != nil
 	switch sharing := s.Sharing(); {
 	case s.Command == "" && s.URL == "":
 		return errors.New(`needs a "command" or a "url"`)
@@ -66,7 +65,9 @@ func (s Server) Validate() error {
 		return errors.New(`has both "command" and "url": keep one`)
 	case sharing != SharedNone && sharing != SharedLocation && sharing != SharedAll:
 		return errors.New(`"shared" must be true, false or "location"`)
-	case s.URL != "" && runOn:
+	case s.RunOn.choices() > 1:
+		return errors.New(`"runOn" takes one choice, such as "env" or "labels": keep one`)
+	case s.URL != "" && s.RunOn.choices() > 0:
 		return errors.New(`"runOn" is for programs, and an HTTP server is reached from the host: remove it`)
 	case s.URL != "" && sharing == SharedLocation:
 		return errors.New(`"shared": "location" is for programs: use true or false`)
@@ -76,8 +77,22 @@ func (s Server) Validate() error {
 		return errors.New(`uses ${session:` + s.SessionVars()[0] + `}, so it cannot be shared: remove "shared"`)
 	case s.Start == StartAlways && sharing != SharedAll:
 		return errors.New(`"start": "always" needs "shared": true`)
+	case s.OAuth.ClientCredentials && (s.OAuth.ClientID == "" || s.OAuth.ClientSecret == ""):
+		return errors.New(`the grant "client_credentials" needs a "clientId" and a "clientSecret"`)
+	case s.OAuth.ClientSecret != "" && s.OAuth.ClientID == "":
+		return errors.New(`"clientSecret" needs a "clientId"`)
 	case s.Prefix != nil:
 		return toolname.CheckPrefix(*s.Prefix)
 	}
 	return nil
+}
+
+// choices counts the fields that are set.
+func (r RunOn) choices() (n int) {
+	for _, set := range []bool{r.Location, r.Any, r.Env != "", r.Labels != nil} {
+		if set {
+			n++
+		}
+	}
+	return n
 }

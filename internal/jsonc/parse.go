@@ -1,0 +1,189 @@
+package jsonc
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/tailscale/hujson"
+)
+
+// An Error says why a text cannot be read. Line is 0 for the text as a whole.
+type Error struct {
+	Line    int
+	Message string
+}
+
+// Limits bound the work that one text can cause.
+type Limits struct {
+	Bytes int // a whole number of KiB
+	Depth int
+}
+
+// CheckSize refuses data that is past the limit.
+func (l Limits) CheckSize(data []byte) *Error {
+	if len(data) <= l.Bytes {
+		return nil
+	}
+	limit := fmt.Sprintf("%d KiB", l.Bytes>>10)
+	if l.Bytes%(1<<20) == 0 {
+		limit = fmt.Sprintf("%d MiB", l.Bytes>>20)
+	}
+	return &Error{Message: "the file is larger than the limit of " + limit}
+}
+
+// Parse reads JSON with comments and trailing commas, in any form that [Decode]
+// takes. A text with nothing but space and comments gives nil and no error.
+func Parse(data []byte, limits Limits) (*Node, *Error) {
+	if err := limits.CheckSize(data); err != nil {
+		return nil, err
+	}
+	text, err := Decode(data)
+	if err != nil {
+		return nil, err
+	}
+	text = append(slices.Clip(text), '\n') // ends a last line comment
+	if blank, err := survey(text, limits.Depth); blank || err != nil {
+		return nil, err
+	}
+	value, syntax := hujson.Parse(text)
+	if syntax != nil {
+		return nil, explain(text, syntax)
+	}
+	b := builder{text: text, line: 1}
+	return b.node(&value), nil
+}
+
+// survey bounds the nesting before the parser, which recurses, sees it.
+func survey(text []byte, maxDepth int) (blank bool, err *Error) {
+	blank = true
+	for i, depth := 0, 0; i < len(text); i++ {
+		switch c := text[i]; {
+		case c == ' ' || c == '\t' || c == '\n':
+			continue
+		case c == '/' && text[i+1] == '/':
+			i += bytes.IndexByte(text[i:], '\n')
+			continue
+		case c == '/' && text[i+1] == '*':
+			end := bytes.Index(text[i+2:], []byte("*/"))
+			if end < 0 {
+				return false, &Error{lineAt(text, i), "a comment is not closed: end it with */"}
+			}
+			i += end + 3
+			continue
+		case c == '"':
+			for i++; i < len(text) && text[i] != '"'; i++ {
+				if text[i] == '\\' {
+					i++
+				}
+			}
+		case c == '{' || c == '[':
+			if depth++; depth > maxDepth {
+				return false, &Error{lineAt(text, i), fmt.Sprintf("values are nested deeper than the limit of %d", maxDepth)}
+			}
+		case c == '}' || c == ']':
+			depth--
+		}
+		blank = false
+	}
+	return blank, nil
+}
+
+// explain words a syntax error for a person. The parser's own text may quote a secret.
+func explain(text []byte, err error) *Error {
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		return &Error{lineAt(text, len(bytes.TrimRight(text, " \t\n"))), "the file ends too early: it is half saved, or lacks a closing quote or bracket"}
+	}
+	var line, column int
+	if _, scanErr := fmt.Sscanf(err.Error(), "hujson: line %d, column %d", &line, &column); scanErr != nil {
+		return &Error{Message: "the file is not valid JSON"}
+	}
+	for range line - 1 {
+		_, text, _ = bytes.Cut(text, []byte("\n"))
+	}
+	rest, _, _ := strings.Cut(string(text[min(column-1, len(text)):]), "\n")
+	return &Error{line, fmt.Sprintf("not valid JSON at column %d: %s", column, cause(errors.Unwrap(err).Error(), rest))}
+}
+
+// cause names the mistake, given the parser's message and the rest of the line.
+func cause(message, rest string) string {
+	begins := func(prefixes ...string) bool {
+		return slices.ContainsFunc(prefixes, func(p string) bool { return strings.HasPrefix(rest, p) })
+	}
+	switch literal, bad := strings.CutPrefix(message, "invalid literal: "); {
+	case bad && begins(`"`) && strings.Contains(literal, "\n"):
+		return "a string is not closed on its line"
+	case bad && begins(`"`) && strings.Contains(literal, "\t"):
+		return `a string holds a tab: write it as \t`
+	case bad && begins(`"`):
+		return `a string has a bad escape or a control character: write each backslash twice, as in "C:\\tools"`
+	case bad:
+		return "keys and text need double quotes; only numbers, true, false and null go without"
+	case begins("'", "“", "”", "„", "‘", "’"):
+		return `use straight double quotes (")`
+	case begins("\u00a0", "\u200b", "\u202f", "\u3000", "\ufeff"):
+		return "an invisible character, such as a no-break space, stands here: replace it with a space"
+	case begins("#"):
+		return "comments begin with //"
+	case begins("```"):
+		return "remove the Markdown fence"
+	case begins(":") && strings.HasSuffix(message, "after top-level value"):
+		return "the outer { and } are missing"
+	case strings.HasSuffix(message, "after top-level value"):
+		return "text follows the end of the outer value: look for a closing bracket too many"
+	case strings.Contains(message, "(expecting ','"):
+		return "a comma or a closing bracket is missing before this point"
+	}
+	return message
+}
+
+// A builder counts lines as it visits values in the order of the text.
+type builder struct {
+	text         []byte
+	offset, line int
+}
+
+func (b *builder) lineOf(v *hujson.Value) int {
+	b.line += bytes.Count(b.text[b.offset:v.StartOffset], []byte("\n"))
+	b.offset = v.StartOffset
+	return b.line
+}
+
+func (b *builder) node(v *hujson.Value) *Node {
+	n := &Node{Line: b.lineOf(v)}
+	switch v := v.Value.(type) {
+	case *hujson.Object:
+		n.Kind, n.Items = Object, make([]*Node, len(v.Members))
+		for i := range v.Members {
+			m := &v.Members[i]
+			line := b.lineOf(&m.Name)
+			n.Items[i] = b.node(&m.Value)
+			n.Items[i].Key, n.Items[i].Line = unquote(m.Name.Value.(hujson.Literal)), line
+		}
+	case *hujson.Array:
+		n.Kind, n.Items = Array, make([]*Node, len(v.Elements))
+		for i := range v.Elements {
+			n.Items[i] = b.node(&v.Elements[i])
+		}
+	case hujson.Literal:
+		switch v.Kind() {
+		case '"':
+			n.Kind, n.Text = String, unquote(v)
+		case '0':
+			n.Kind, n.Text = Number, string(v)
+		case 't', 'f':
+			n.Kind, n.Text = Bool, string(v)
+		}
+	}
+	return n
+}
+
+func unquote(l hujson.Literal) string {
+	if bytes.IndexByte(l, '\\') < 0 {
+		return string(l[1 : len(l)-1])
+	}
+	return l.String()
+}

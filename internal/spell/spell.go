@@ -1,0 +1,48 @@
+// Package spell finds the word that a misspelt one was meant to be.
+package spell
+
+import "strings"
+
+// Nearest returns the first of the words that is closest to s, or "" if none is
+// close. Letter case, "_", "-" and spaces do not count.
+func Nearest(s string, words []string) string {
+	s = fold(s)
+	best, limit := "", min(len(s)/4+1, 3)
+	for _, word := range words {
+		w := fold(word)
+		if max(len(s)-len(w), len(w)-len(s)) > limit {
+			continue
+		}
+		if d := distance(s, w); d <= limit && 3*d <= max(len(s), len(w)) {
+			best, limit = word, d-1
+		}
+	}
+	return best
+}
+
+var separators = strings.NewReplacer("_", "", "-", "", " ", "")
+
+func fold(s string) string { return separators.Replace(strings.ToLower(s)) }
+
+// distance counts the insertions, deletions, changes and swaps that turn a into b.
+func distance(a, b string) int {
+	d := make([][]int, len(a)+1)
+	for i := range d {
+		d[i] = make([]int, len(b)+1)
+		for j := range d[i] {
+			if i == 0 || j == 0 {
+				d[i][j] = i + j
+				continue
+			}
+			change := 1
+			if a[i-1] == b[j-1] {
+				change = 0
+			}
+			d[i][j] = min(d[i-1][j]+1, d[i][j-1]+1, d[i-1][j-1]+change)
+			if i > 1 && j > 1 && a[i-1] == b[j-2] && a[i-2] == b[j-1] {
+				d[i][j] = min(d[i][j], d[i-2][j-2]+1)
+			}
+		}
+	}
+	return d[len(a)][len(b)]
+}

@@ -1,0 +1,231 @@
+package config
+
+import (
+	"net/url"
+	"regexp"
+	"strings"
+
+	"github.com/mcplace/mcplace/internal/jsonc"
+	"github.com/mcplace/mcplace/internal/vars"
+	"github.com/mcplace/mcplace/lease"
+)
+
+// stdio is the "type" of a program. It never leaves the reader.
+const stdio Transport = "stdio"
+
+var serverFields = fields[Server]{
+	"command": func(r *reader, n *node, s *Server) { s.Command = r.command(n) },
+	"args": func(r *reader, n *node, s *Server) {
+		if args := r.list(n); len(args) > 0 {
+			s.Args = args
+		}
+	},
+	"env":           func(r *reader, n *node, s *Server) { s.Env = r.env(n) },
+	"envFile":       func(r *reader, n *node, s *Server) { s.EnvFile = r.path(n) },
+	"cwd":           func(r *reader, n *node, s *Server) { s.Cwd = r.path(n) },
+	"url":           func(r *reader, n *node, s *Server) { s.URL = r.url(n) },
+	"type":          func(r *reader, n *node, s *Server) { s.Type = r.transport(n) },
+	"headers":       func(r *reader, n *node, s *Server) { s.Headers = r.headers(n) },
+	"headersHelper": func(r *reader, n *node, s *Server) { s.HeadersHelper = r.text(n) },
+	"oauth":         func(r *reader, n *node, s *Server) { s.OAuth = r.oauth(n) },
+	"shared":        func(r *reader, n *node, s *Server) { s.Shared = r.sharing(n) },
+	"runOn":         func(r *reader, n *node, s *Server) { s.RunOn = r.runOn(n) },
+	"timeout":       func(r *reader, n *node, s *Server) { s.Timeout = r.wait(n) },
+	"roots":         func(r *reader, n *node, s *Server) { s.NoRoots = !r.boolean(n) },
+
+	"enabled":      func(r *reader, n *node, s *Server) { s.Disabled = !r.boolean(n) },
+	"locked":       func(r *reader, n *node, s *Server) { s.Locked = r.boolean(n) },
+	"start":        func(r *reader, n *node, s *Server) { s.Start = choice(r, n, StartLease, StartCall, StartAlways) },
+	"idleTimeout":  func(r *reader, n *node, s *Server) { s.IdleTimeout = r.duration(n) },
+	"startTimeout": func(r *reader, n *node, s *Server) { s.StartTimeout = r.wait(n) },
+	"stopTimeout":  func(r *reader, n *node, s *Server) { s.StopTimeout = r.wait(n) },
+	"replace":      func(r *reader, n *node, s *Server) { s.Replace = choice(r, n, StartFirst, StopFirst) },
+	"prefix":       func(r *reader, n *node, s *Server) { s.Prefix = r.prefix(n) },
+	"includeTools": func(r *reader, n *node, s *Server) { s.IncludeTools = r.list(n) },
+	"excludeTools": func(r *reader, n *node, s *Server) { s.ExcludeTools = r.list(n) },
+	"approval": func(r *reader, n *node, s *Server) {
+		s.Approval = choice(r, n, ApprovalAuto, ApprovalPin, ApprovalManual)
+	},
+	"confirm": func(r *reader, n *node, s *Server) { s.Confirm = r.boolean(n) },
+	"secrets": func(r *reader, n *node, s *Server) { s.Secrets = r.list(n) },
+}
+
+var oauthFields = fields[OAuth]{
+	"clientId":     func(r *reader, n *node, o *OAuth) { o.ClientID = r.text(n) },
+	"clientSecret": func(r *reader, n *node, o *OAuth) { o.ClientSecret = r.text(n) },
+	"callbackPort": func(r *reader, n *node, o *OAuth) { o.CallbackPort = r.integer(n, 0, 65535) },
+	"scopes": func(r *reader, n *node, o *OAuth) {
+		if o.Scopes = strings.Fields(n.Text); n.Kind != jsonc.String {
+			o.Scopes = r.list(n)
+		}
+	},
+	"grant": func(r *reader, n *node, o *OAuth) {
+		o.ClientCredentials = choice(r, n, "authorization_code", "client_credentials") == "client_credentials"
+	},
+}
+
+var runOnFields = fields[RunOn]{
+	"env": func(r *reader, n *node, on *RunOn) { on.Env = r.text(n) },
+	"labels": func(r *reader, n *node, on *RunOn) {
+		if on.Labels = r.table(n); on.Labels == nil {
+			on.Labels = map[string]string{} // matches every environment
+		}
+	},
+}
+
+// readServer reads one entry. What it returns is of no use if r has failed.
+func (r *reader) readServer(n *node) Server {
+	var s Server
+	if !r.failed {
+		serverFields.read(r, n, &s, hintInServer)
+	}
+	if r.failed {
+		return s
+	}
+	switch {
+	case s.Type == stdio && s.Command == "" && s.URL != "":
+		r.errorf(n.Get("type"), `"type" names a program, but there is a "url" and no "command": remove "type"`)
+	case s.Type != stdio && s.Type != "" && s.URL == "" && s.Command != "":
+		r.errorf(n.Get("type"), `"type" names an HTTP server, but there is a "command" and no "url": remove "type"`)
+	}
+	if err := s.Validate(); err != nil {
+		r.errorf(n, "%s", err)
+		return s
+	}
+	if s.Command != "" {
+		r.ignore(n, "an HTTP server", "headers", "headersHelper", "oauth")
+		s.Type, s.Headers, s.HeadersHelper, s.OAuth = "", nil, "", OAuth{}
+	} else {
+		r.ignore(n, "a program", "args", "env", "envFile", "cwd")
+		s.Args, s.Env, s.EnvFile, s.Cwd = nil, nil, "", ""
+	}
+	return s
+}
+
+func (r *reader) ignore(entry *node, kind string, keys ...string) {
+	for _, key := range keys {
+		if n := entry.Get(key); n != nil && (n.Text != "" || len(n.Items) > 0) {
+			r.warnf(n, "%q is ignored: it is for %s", key, kind)
+		}
+	}
+}
+
+func (r *reader) command(n *node) string {
+	if n.Kind != jsonc.String {
+		r.errorf(n, `"command" must be a string, not %s: name the program there, and put its arguments in "args"`, n.Kind)
+		return ""
+	}
+	command := strings.TrimSpace(r.path(n))
+	if looksLikeCommandLine(command) {
+		r.warnf(n, `"command" looks like a command line, but it is run as one program's name, without a shell: put the arguments in "args"`)
+	}
+	return command
+}
+
+func (r *reader) env(n *node) map[string]string {
+	for _, m := range n.Members() {
+		if m.Key == "" || strings.ContainsAny(m.Key, "=\x00") {
+			r.errorf(m, `%s in "env" cannot name a variable: write {"NAME": "value"}`, quoteKey(m.Key))
+		}
+	}
+	return r.table(n)
+}
+
+var headerName = regexp.MustCompile("^[\\w!#$%&'*+.^`|~-]+$")
+
+func (r *reader) headers(n *node) map[string]string {
+	spelt := map[string]string{}
+	for _, m := range n.Members() {
+		switch other, seen := spelt[strings.ToLower(m.Key)]; {
+		case !headerName.MatchString(m.Key):
+			r.errorf(m, `a key in "headers" cannot name a header: write {"Name": "value"}, with no space or colon in the name`)
+		case seen && other != m.Key:
+			r.errorf(m, "headers %q and %q are the same header: keep one", other, m.Key)
+		case strings.ContainsAny(m.Text, "\r\n"):
+			r.errorf(m, "header %q holds a line break: remove it", m.Key)
+		}
+		spelt[strings.ToLower(m.Key)] = m.Key
+	}
+	return r.table(n)
+}
+
+// url checks as much as can be known before variables have values.
+func (r *reader) url(n *node) string {
+	text := strings.TrimSpace(r.text(n))
+	literal := text
+	for ref := range vars.Refs(text) {
+		literal = text[:strings.Index(text, ref.Text)]
+		break
+	}
+	lower := strings.ToLower(literal)
+	if literal != text && (strings.HasPrefix("http://", lower) || strings.HasPrefix("https://", lower)) || text == "" {
+		return text
+	}
+	if !strings.HasPrefix(lower, "http://") && !strings.HasPrefix(lower, "https://") {
+		r.errorf(n, `"url" must begin with http:// or https://`)
+	} else if u, err := url.Parse(text); literal == text && (err != nil || u.Hostname() == "") {
+		r.errorf(n, `"url" is not a valid URL: check its host and port, and percent-encode special characters`)
+	}
+	return text
+}
+
+func (r *reader) transport(n *node) Transport {
+	switch strings.ToLower(n.Text) {
+	case "stdio", "local":
+		return stdio
+	case "http", "streamable-http", "streamable_http", "streamablehttp", "remote":
+		return TransportHTTP
+	case "sse":
+		return TransportSSE
+	}
+	return choice(r, n, stdio, TransportHTTP, TransportSSE)
+}
+
+func (r *reader) oauth(n *node) (o OAuth) {
+	if on, ok := n.Boolean(); ok {
+		return OAuth{Disabled: !on}
+	}
+	if n.Kind != jsonc.Object {
+		r.errorf(n, `"oauth" must be true, false or an object such as {"clientId": "…"}`)
+		return o
+	}
+	oauthFields.read(r, n, &o, nil)
+	return o
+}
+
+func (r *reader) sharing(n *node) Sharing {
+	switch n.Text {
+	case "true":
+		return SharedAll
+	case "false":
+		return SharedNone
+	case "location":
+		return SharedLocation
+	}
+	r.errorf(n, `"shared" must be true, false or "location"`)
+	return ""
+}
+
+func (r *reader) runOn(n *node) (on RunOn) {
+	switch {
+	case n.Text == "location":
+		on.Location = true
+	case n.Text == lease.Host:
+		on.Env = lease.Host
+	case n.Text == "any":
+		on.Any = true
+	case n.Kind == jsonc.Object:
+		runOnFields.read(r, n, &on, nil)
+	}
+	if on.choices() == 0 && (n.Kind != jsonc.Object || !r.failed) {
+		r.errorf(n, `"runOn" must be "location", "host", "any", {"env": NAME} or {"labels": {KEY: VALUE}}`)
+	}
+	return on
+}
+
+func (r *reader) prefix(n *node) *string {
+	if n.Kind == jsonc.Bool {
+		r.errorf(n, `"prefix" must be a string: "" leaves names alone`)
+	}
+	return new(r.text(n))
+}

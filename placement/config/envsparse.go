@@ -1,0 +1,108 @@
+package config
+
+import (
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/mcplace/mcplace/internal/jsonc"
+	"github.com/mcplace/mcplace/lease"
+)
+
+var envFields = fields[Env]{
+	"type":           func(r *reader, n *node, e *Env) { e.Type = choice(r, n, EnvSSH, EnvExec) },
+	"host":           func(r *reader, n *node, e *Env) { e.Host = r.sshHost(n) },
+	"user":           func(r *reader, n *node, e *Env) { e.User = r.text(n) },
+	"port":           func(r *reader, n *node, e *Env) { e.Port = r.integer(n, 1, 65535) },
+	"identityFile":   func(r *reader, n *node, e *Env) { e.IdentityFile = r.path(n) },
+	"knownHosts":     func(r *reader, n *node, e *Env) { e.KnownHosts = r.path(n) },
+	"command":        func(r *reader, n *node, e *Env) { e.Command = r.list(n) },
+	"via":            func(r *reader, n *node, e *Env) { e.Via = r.text(n) },
+	"id":             func(r *reader, n *node, e *Env) { e.ID = r.text(n) },
+	"labels":         func(r *reader, n *node, e *Env) { e.Labels = r.table(n) },
+	"maxInstances":   func(r *reader, n *node, e *Env) { e.MaxInstances = r.integer(n, 1, math.MaxInt32) },
+	"silenceTimeout": func(r *reader, n *node, e *Env) { e.SilenceTimeout = r.wait(n) },
+}
+
+// ParseEnvs reads envs.json. An environment with an error is left out, as is one
+// whose via is unknown or leads in a circle. The others keep the file's order.
+func ParseEnvs(data []byte) (Envs, []Problem) { return Envs(nil).Reload(data) }
+
+// Reload is [ParseEnvs] for a file whose last good form is e. It keeps that form
+// of the file, or of one environment, if it has turned bad or empty, and the
+// problem says so. An explicit {} removes all. It does not change e.
+func (e Envs) Reload(data []byte) (Envs, []Problem) {
+	var file reader
+	root := file.root(data, ownerFile, "{}")
+	members := slices.DeleteFunc(root.Members(), func(m *node) bool {
+		return m.Kind != jsonc.Object && (m.Key == "version" || m.Key == "$schema")
+	})
+	if len(members) > maxEnvs {
+		file.errorf(root, "the file has more than the limit of %d environments", maxEnvs)
+	}
+	if file.failed {
+		if len(e) > 0 {
+			noteErrors(file.problems, "the last good form of the file is kept")
+		}
+		return e, file.problems
+	}
+
+	f := fleet{last: map[string]Env{}, drafts: map[string]draft{}}
+	for _, env := range e {
+		f.last[env.Name] = env
+	}
+	var readers []*reader
+	entries(members, func(r *reader, n *node) {
+		readers = append(readers, r)
+		f.add(r, n)
+	})
+	f.mendRoutes()
+	f.warnOfAmbiguity()
+
+	var problems []Problem
+	for _, r := range readers {
+		if slices.ContainsFunc(f.envs, func(env Env) bool { return r.failed && env.Name == r.server }) {
+			noteErrors(r.problems, "its last good form is kept")
+		}
+		for _, p := range r.problems {
+			p.Message = envSubject(p.Server) + ": " + p.Message
+			problems = append(problems, p)
+		}
+	}
+	return f.envs, byLine(problems)
+}
+
+func (r *reader) readEnv(n *node) Env {
+	env := Env{Name: n.Key}
+	if !r.failed {
+		envFields.read(r, n, &env, nil)
+	}
+	switch {
+	case r.failed:
+	case env.Name == lease.Host || env.ID == lease.Host:
+		r.errorf(n, "%q is reserved for the machine that mcplace runs on: choose another name or id", lease.Host)
+	case env.Type == "":
+		r.errorf(n, `needs a "type": "ssh" or "exec"`)
+	case env.Type == EnvSSH && env.Host == "":
+		r.errorf(n, `needs a "host"`)
+	case env.Type == EnvSSH && env.Command != nil:
+		r.errorf(n.Get("command"), `"command" is for the type "exec": remove it`)
+	case env.Type == EnvExec && (len(env.Command) == 0 || env.Command[0] == ""):
+		r.errorf(n, `needs a "command", such as ["docker", "exec", "-i", "box"]`)
+	case env.Type == EnvExec:
+		for _, key := range []string{"host", "user", "port", "identityFile", "knownHosts"} {
+			if m := n.Get(key); m != nil {
+				r.errorf(m, `%q is for the type "ssh": to run the command on another machine, name that environment in "via"`, key)
+			}
+		}
+	}
+	return env
+}
+
+func (r *reader) sshHost(n *node) string {
+	host := strings.TrimSpace(r.text(n))
+	if strings.ContainsAny(host, "@/ ") || strings.Count(host, ":") == 1 {
+		r.errorf(n, `"host" must be a name or address alone: the user goes in "user", and the port in "port"`)
+	}
+	return host
+}

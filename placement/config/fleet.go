@@ -1,0 +1,99 @@
+package config
+
+import (
+	"fmt"
+
+	"github.com/mcplace/mcplace/lease"
+)
+
+// maxHops bounds a chain of vias.
+const maxHops = 16
+
+// A fleet is the environments while they are checked against each other.
+type fleet struct {
+	envs   Envs
+	last   map[string]Env // the last good forms
+	drafts map[string]draft
+}
+
+// A draft is where an environment came from.
+type draft struct {
+	*reader
+	node *node
+}
+
+func (f *fleet) add(r *reader, n *node) {
+	env, known := r.readEnv(n), true
+	if r.failed {
+		env, known = f.last[n.Key]
+	}
+	if known {
+		f.envs = append(f.envs, env)
+		f.drafts[n.Key] = draft{r, n}
+	}
+}
+
+// mendRoutes leaves only environments that can be reached. It blames a via that
+// was edited before one that was not, which the first may have broken.
+func (f *fleet) mendRoutes() {
+	for f.mend(true) || f.mend(false) {
+	}
+}
+
+// mend takes back, or leaves out, the environments whose own via is at fault,
+// and reports whether there was one.
+func (f *fleet) mend(editedOnly bool) (changed bool) {
+	var next Envs
+	for _, env := range f.envs {
+		last, known := f.last[env.Name]
+		edited := !known || last.Via != env.Via
+		fault := f.viaFault(env)
+		if fault == "" || editedOnly && !edited {
+			next = append(next, env)
+			continue
+		}
+		changed = true
+		d := f.drafts[env.Name]
+		at := d.node
+		if via := at.Get("via"); via != nil {
+			at = via
+		}
+		d.errorf(at, "%s", fault)
+		if known && edited {
+			next = append(next, last)
+		}
+	}
+	f.envs = next
+	return changed
+}
+
+// viaFault says what is wrong with env's own via. A fault further on is another's.
+func (f *fleet) viaFault(env Env) string {
+	for hop, n := env, 0; hop.Via != "" && hop.Via != lease.Host; n++ {
+		next, err := f.envs.Find(hop.Via)
+		switch {
+		case err != nil && n > 0:
+			return ""
+		case err != nil:
+			return fmt.Sprintf(`"via" must name one environment that loads, but %s`, err)
+		case next.Name == env.Name:
+			return `"via" leads in a circle: one environment must be reached from the host`
+		case n == maxHops:
+			return fmt.Sprintf(`"via" leads into a circle, or through more than %d environments`, maxHops)
+		}
+		hop = next
+	}
+	return ""
+}
+
+func (f *fleet) warnOfAmbiguity() {
+	for _, env := range f.envs {
+		if env.ID == "" {
+			continue
+		}
+		if _, err := f.envs.Find(env.ID); err != nil {
+			d := f.drafts[env.Name]
+			d.warnf(d.node, `%s: give it another "id"`, err)
+		}
+	}
+}

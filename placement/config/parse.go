@@ -1,0 +1,119 @@
+package config
+
+import (
+	"slices"
+
+	"github.com/mcplace/mcplace/internal/jsonc"
+	"github.com/mcplace/mcplace/internal/spell"
+)
+
+const noServers = `{"mcpServers": {}}`
+
+var topKeys = []string{"$schema", "limits", "mcpServers", "version"}
+
+// Parse reads the owner's mcp.json. An entry with an error is left out and the
+// others load. An error outside the entries leaves out the whole file, so that
+// no server runs without the limits meant for it.
+func Parse(data []byte) (Config, []Problem) { return Config{}.Reload(data) }
+
+// Reload is [Parse] for a file whose last good form is c. It keeps that form of
+// the file, of the limits or of one entry if it has turned bad or empty, and
+// the problem says so. Only an explicit {"mcpServers": {}} removes all servers.
+// It does not change c.
+func (c Config) Reload(data []byte) (Config, []Problem) {
+	var file, limits reader
+	var next Config
+	running := len(c.Servers) > 0
+
+	root := file.root(data, ownerFile, noServers)
+	if root != nil {
+		file.topLevel(root, &limits)
+	}
+	servers := root.Get("mcpServers")
+	switch {
+	case file.failed || servers != nil:
+	case running:
+		file.errorf(root, `the file has no "mcpServers": to remove all servers, write %s`, noServers)
+	default:
+		file.warnf(root, `the file has no "mcpServers"`)
+	}
+	if n := root.Get("limits"); n != nil {
+		limitFields.read(&limits, n, &next.Limits, hintInLimits)
+	}
+	var problems []Problem
+	next.Servers, problems = c.readServers(servers)
+
+	switch {
+	case file.failed && running:
+		return c, byLine(noteErrors(append(file.problems, limits.problems...), "the last good form of the file is kept"))
+	case file.failed:
+		next = c
+	case limits.failed && running:
+		next.Limits = c.Limits
+		noteErrors(limits.problems, "the last good form of the limits is kept")
+	case limits.failed:
+		next = c
+		noteErrors(limits.problems, "no server is loaded until the limits can be read")
+	}
+	return next, byLine(slices.Concat(file.problems, limits.problems, problems))
+}
+
+// topLevel checks the outer keys. Whatever was meant as a limit fails limits, and not r.
+func (r *reader) topLevel(root *node, limits *reader) {
+	for _, m := range r.members(root) {
+		if slices.Contains(topKeys, m.Key) || m.Kind == jsonc.Null || isNote(m.Key) {
+			continue
+		}
+		key, limit := quoteKey(m.Key), spell.Nearest(m.Key, limitFields.keys())
+		switch likely := spell.Nearest(m.Key, topKeys); {
+		case m.Get("command") != nil || m.Get("url") != nil:
+			r.errorf(m, `server %s belongs inside "mcpServers"`, key)
+		case limit != "":
+			limits.errorf(m, `key %s goes inside "limits", as {"limits": {%q: …}}`, key, limit)
+		case likely == "limits" || holdsLimits(m):
+			limits.errorf(m, `unknown key %s: did you mean "limits"?`, key)
+		case likely != "":
+			r.errorf(m, "unknown key %s: did you mean %q?", key, likely)
+		case serverFields[m.Key] != nil:
+			r.errorf(m, `key %s goes inside a server's entry in "mcpServers"`, key)
+		case root.Get("mcpServers") == nil && slices.Contains([]string{"servers", "mcp", "context_servers"}, m.Key):
+			r.errorf(m, `unknown key %s: did you mean "mcpServers"? To convert another client's file, run mcplace import`, key)
+		default:
+			r.warnf(m, "unknown key %s is ignored", key)
+		}
+	}
+	servers := root.Get("mcpServers")
+	if servers != nil && servers.Kind != jsonc.Object {
+		r.errorf(servers, `"mcpServers" must be an object with one entry for each server, not %s`, servers.Kind)
+	}
+	for _, m := range servers.Members() {
+		if m.Key == "limits" && holdsLimits(m) || limitFields[m.Key] != nil && m.Kind != jsonc.Object {
+			limits.errorf(m, `limits go in a "limits" block beside "mcpServers", not inside it`)
+		}
+	}
+}
+
+// readServers reads the entries, and takes from c those that have turned bad.
+func (c Config) readServers(n *node) (map[string]Server, []Problem) {
+	servers := make(map[string]Server, len(n.Members()))
+	prefixes := map[string]string{}
+	var problems []Problem
+	entries(n.Members(), func(r *reader, n *node) {
+		s := r.readServer(n)
+		if last, known := c.Servers[n.Key]; r.failed && known {
+			servers[n.Key] = last
+			noteErrors(r.problems, "its last good form is kept")
+		} else if !r.failed && !r.runsItself(n, s) {
+			servers[n.Key] = s
+			r.foreignRefs(n)
+			if prefix := s.ToolPrefix(n.Key); prefix != "" && !s.Disabled {
+				if other, taken := prefixes[prefix]; taken {
+					r.warnf(n, `has the same prefix as server %q, so their tools' names may clash: set another "prefix"`, other)
+				}
+				prefixes[prefix] = n.Key
+			}
+		}
+		problems = append(problems, r.problems...)
+	})
+	return servers, problems
+}

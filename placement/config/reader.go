@@ -1,0 +1,212 @@
+package config
+
+import (
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/mcplace/mcplace/internal/jsonc"
+	"github.com/mcplace/mcplace/internal/spell"
+)
+
+type node = jsonc.Node
+
+// A reader turns nodes into values, and collects the problems of one entry or
+// block. Its messages name keys and never repeat values, which may be secrets.
+type reader struct {
+	server   string
+	problems []Problem
+	failed   bool
+}
+
+// maxProblems bounds what is said about one entry or block.
+const maxProblems = 20
+
+func (r *reader) errorf(n *node, format string, args ...any) {
+	if !r.failed || len(r.problems) < maxProblems {
+		r.problems = append(r.problems, Problem{SeverityError, r.server, n.Line, fmt.Sprintf(format, args...)})
+	}
+	r.failed = true
+}
+
+func (r *reader) warnf(n *node, format string, args ...any) {
+	if len(r.problems) < maxProblems {
+		r.problems = append(r.problems, Problem{SeverityWarning, r.server, n.Line, fmt.Sprintf(format, args...)})
+	}
+}
+
+// fields holds the keys of an object, each with the way to read it into a T.
+type fields[T any] map[string]func(*reader, *node, *T)
+
+func (f fields[T]) keys() []string { return slices.Sorted(maps.Keys(f)) }
+
+// read reads the members of n. A null is an absent key. For an unknown key,
+// hint (which may be nil) gives better advice than a spelling, or "".
+func (f fields[T]) read(r *reader, n *node, into *T, hint func(key string) string) {
+	for _, m := range r.members(n) {
+		switch read := f[m.Key]; {
+		case m.Kind == jsonc.Null || isNote(m.Key):
+		case read != nil:
+			read(r, m, into)
+		case hint != nil && hint(m.Key) != "":
+			r.errorf(m, "unknown key %s: %s", quoteKey(m.Key), hint(m.Key))
+		default:
+			r.errorf(m, "unknown key %s: %s", quoteKey(m.Key), suggest(m.Key, f.keys()))
+		}
+	}
+}
+
+// isNote reports whether key holds a remark for people.
+func isNote(key string) bool {
+	return key == "description" || key == "$comment" || key == "_comment" || strings.HasPrefix(key, "//")
+}
+
+func suggest(key string, keys []string) string {
+	if likely := spell.Nearest(key, keys); likely != "" {
+		return fmt.Sprintf("did you mean %q?", likely)
+	}
+	return "the keys here are " + strings.Join(keys, ", ")
+}
+
+// quoteKey quotes a key, less the value that may have slipped into it, as in "TOKEN=…".
+func quoteKey(key string) string {
+	if at := strings.IndexAny(key, "=:"); at >= 0 {
+		key = key[:at+1] + "…"
+	}
+	return fmt.Sprintf("%.64q", key)
+}
+
+// members returns the members of the object n, and refuses a key given twice.
+func (r *reader) members(n *node) []*node {
+	if n.Kind != jsonc.Object {
+		r.errorf(n, "%q must be an object, not %s", n.Key, n.Kind)
+		return nil
+	}
+	seen := make(map[string]bool, len(n.Items))
+	for _, m := range n.Items {
+		if seen[m.Key] && !isNote(m.Key) {
+			r.errorf(m, "key %s is given twice: keep one", quoteKey(m.Key))
+		}
+		seen[m.Key] = true
+	}
+	return n.Items
+}
+
+func (r *reader) text(n *node) string { return r.textOf(n, n.Key) }
+
+func (r *reader) textOf(n *node, key string) string {
+	switch {
+	case !n.Scalar():
+		r.errorf(n, "%s takes text here, not %s", quoteKey(key), n.Kind)
+	case strings.Contains(n.Text, "\x00"):
+		r.errorf(n, "%s holds a NUL character: remove it", quoteKey(key))
+	}
+	return n.Text
+}
+
+// path reads text in which a control character is a backslash that was not doubled.
+func (r *reader) path(n *node) string {
+	if strings.ContainsAny(n.Text, "\b\f\n\r\t") {
+		r.errorf(n, `%q holds a control character: write each backslash twice, as in "C:\\tools"`, n.Key)
+	}
+	return r.text(n)
+}
+
+// list never returns nil, so that an empty list differs from none.
+func (r *reader) list(n *node) []string {
+	list := make([]string, 0, len(n.Items))
+	if n.Kind != jsonc.Array {
+		r.errorf(n, `%q must be a list such as ["a", "b"], not %s`, n.Key, n.Kind)
+		return list
+	}
+	for _, item := range n.Items {
+		if item.Kind == jsonc.Null {
+			r.warnf(item, "a null in %q is skipped", n.Key)
+			continue
+		}
+		list = append(list, r.textOf(item, n.Key))
+	}
+	return list
+}
+
+// table reads an object of texts. An empty one is nil.
+func (r *reader) table(n *node) map[string]string {
+	if n.Kind == jsonc.Array && len(n.Items) == 0 { // how some writers save an empty object
+		return nil
+	}
+	var table map[string]string
+	for _, m := range r.members(n) {
+		if m.Kind == jsonc.Null {
+			r.warnf(m, "%s in %q is null, and is skipped", quoteKey(m.Key), n.Key)
+			continue
+		}
+		if table == nil {
+			table = make(map[string]string, len(n.Items))
+		}
+		table[m.Key] = r.text(m)
+	}
+	return table
+}
+
+func (r *reader) boolean(n *node) bool {
+	value, ok := n.Boolean()
+	if !ok {
+		r.errorf(n, "%q must be true or false", n.Key)
+	}
+	return value
+}
+
+func (r *reader) integer(n *node, least, most int) int {
+	f, err := strconv.ParseFloat(strings.TrimSpace(n.Text), 64)
+	if err != nil || f != math.Trunc(f) || f < float64(least) || f > float64(most) {
+		r.errorf(n, "%q must be a whole number from %d to %d", n.Key, least, most)
+		return 0
+	}
+	return int(f)
+}
+
+// maxDuration keeps sums of durations far from overflow.
+const maxDuration = 10 * 365 * 24 * time.Hour
+
+// duration reads seconds, or a string such as "5m". It may be zero.
+func (r *reader) duration(n *node) time.Duration {
+	text := strings.ReplaceAll(strings.TrimSpace(n.Text), " ", "")
+	if d, err := time.ParseDuration(text); err == nil && d >= 0 && d <= maxDuration {
+		return d
+	}
+	seconds, err := strconv.ParseFloat(strings.TrimSpace(n.Text), 64)
+	if err == nil && seconds >= 0 && seconds <= maxDuration.Seconds() {
+		d := time.Duration(math.Round(seconds * float64(time.Second)))
+		if seconds > 3600 && math.Mod(seconds, 600) != 0 || seconds > 0 && math.Mod(seconds, 1000) == 0 {
+			r.warnf(n, `%q is in seconds, so this is %s: if you meant milliseconds, write "%s"`, n.Key, d, d/1000)
+		}
+		return d
+	}
+	r.errorf(n, `%q must be a number of seconds or a string such as "500ms", "5m" or "2h", not negative and at most ten years`, n.Key)
+	return -1
+}
+
+// wait reads a duration for which zero could mean the default, at once or never.
+func (r *reader) wait(n *node) time.Duration {
+	d := r.duration(n)
+	if d >= 0 && d < time.Millisecond {
+		r.errorf(n, "%q must be at least 1ms: leave it out for the default", n.Key)
+	}
+	return d
+}
+
+func choice[T ~string](r *reader, n *node, choices ...T) T {
+	if !slices.Contains(choices, T(n.Text)) {
+		quoted := make([]string, len(choices))
+		for i, c := range choices {
+			quoted[i] = strconv.Quote(string(c))
+		}
+		last := len(quoted) - 1
+		r.errorf(n, "%q must be %s or %s", n.Key, strings.Join(quoted[:last], ", "), quoted[last])
+	}
+	return T(n.Text)
+}
