@@ -69,6 +69,8 @@ func (l Location) Validate() error {
 		return fmt.Errorf("cwd %q is not absolute: give the full path, starting with /", l.Cwd)
 	case len(l.Env) > maxName || len(l.Cwd) > maxPath:
 		return fmt.Errorf("a location is too long: the limits are %d bytes for env and %d for cwd", maxName, maxPath)
+	case !utf8.ValidString(l.Env):
+		return fmt.Errorf("env %q is not UTF-8: name an environment, or %q", l.Env, Host)
 	case strings.ContainsRune(l.Cwd, 0) || !utf8.ValidString(l.Cwd):
 		return fmt.Errorf("cwd %q holds a NUL byte or is not UTF-8: rename the directory", l.Cwd)
 	}
@@ -134,6 +136,11 @@ func (r Request) validate() error {
 	case len(r.Vars) > maxVars:
 		return fmt.Errorf("a session may have %d vars: send only those that servers use", maxVars)
 	}
+	for _, name := range append([]string{r.Node}, r.Work...) {
+		if len(name) > maxName || !utf8.ValidString(name) {
+			return fmt.Errorf("the name of a node, or of an environment in work, must be at most %d bytes of UTF-8", maxName)
+		}
+	}
 	size := 0
 	for _, s := range r.Sites {
 		if err := s.Validate(); err != nil {
@@ -157,6 +164,7 @@ type Session struct {
 	// HasVars is true if the request had Vars. See [Session.VarsLost].
 	HasVars bool `json:"hasVars,omitempty"`
 	// Expires is when the session ends unless it is renewed; zero for never.
+	// In an [Update] it may leave out renewals, so wait for Update.Ended.
 	Expires time.Time `json:"expires,omitzero"`
 	// Revision is the store's revision when the session was last set.
 	Revision int64 `json:"-"`

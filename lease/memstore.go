@@ -16,6 +16,7 @@ var errClosed = errors.New("the lease store is closed")
 
 // A Journal makes a [MemStore] durable. It returns once r is stored under
 // session; the zero Record deletes it. If it fails, the change is refused.
+// Calls come one at a time, and r never holds Vars.
 type Journal func(session string, r Record) error
 
 // A MemStore is a [Store] in memory. The zero MemStore is empty and ready to use.
@@ -200,6 +201,7 @@ func (s *MemStore) save(session string, r Record) error {
 	if s.journal == nil {
 		return nil
 	}
+	r.Vars = nil
 	if err := s.journal(session, r); err != nil {
 		return fmt.Errorf("storing session %q: %w", session, err)
 	}
@@ -252,7 +254,9 @@ func (s *MemStore) age(session string) {
 	switch next := e.record.At(time.Now()); {
 	case next.Nonce == "":
 		_ = s.save(session, next)
-		s.put(session, next)
+		if e.record.Ended.IsZero() {
+			s.put(session, next) // watchers have yet to hear of the end
+		}
 		delete(s.entries, session)
 	case !next.Ended.Equal(e.record.Ended):
 		_ = s.save(session, next)

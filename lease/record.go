@@ -5,7 +5,9 @@ import (
 	"maps"
 	"path"
 	"slices"
+	"strings"
 	"time"
+	"unicode/utf8"
 )
 
 // A Record is all that a store keeps of one session: the session while it
@@ -113,6 +115,11 @@ func normalize(req Request) Request {
 	work := slices.Clone(req.Work)
 	for _, s := range req.Sites {
 		s.Cwd = path.Clean(s.Cwd)
+		// A store that writes JSON would alter such text without a word.
+		if !utf8.ValidString(s.Project.Text) {
+			s.Project = Project{Error: "the file is not UTF-8: save it as UTF-8"}
+		}
+		s.Project.Error = strings.ToValidUTF8(s.Project.Error, "?")
 		if !slices.ContainsFunc(sites, func(t Site) bool { return t.Location == s.Location }) {
 			sites = append(sites, s)
 		}

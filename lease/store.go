@@ -28,7 +28,9 @@ type Watcher interface {
 	Watch(ctx context.Context) iter.Seq2[Update, error]
 }
 
-// An Update brings a watcher up to a revision of the store.
+// An Update brings a watcher up to a revision of the store: it has then seen
+// every [Session] whose Revision is no higher, or what became of it. Revisions
+// rise for as long as one Store is open.
 type Update struct {
 	Revision int64
 	// Full means that Sessions lists every live session: any other has ended.
