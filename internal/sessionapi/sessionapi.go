@@ -1,0 +1,142 @@
+// Package sessionapi holds the JSON of the sidecar's session routes, for both
+// the sidecar and its client.
+package sessionapi
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"math"
+	"strconv"
+	"time"
+
+	"github.com/mcplace/mcplace/lease"
+	"github.com/mcplace/mcplace/lease/secret"
+)
+
+// DefaultTTL applies to a [Put] that gives none.
+const DefaultTTL = time.Minute
+
+// A Put is the body of PUT /v1/sessions/{session}. json.Marshal masks its vars;
+// [Encode] writes the body to send.
+type Put struct {
+	lease.Holder
+	TTL       *Duration               `json:"ttl,omitempty"`
+	Work      []string                `json:"work,omitzero"` // absent differs from empty
+	ReadOnly  bool                    `json:"readOnly,omitempty"`
+	Vars      map[string]secret.Value `json:"vars,omitempty"`
+	Locations []lease.Site            `json:"locations,omitempty"`
+}
+
+// Request returns what p asks for, with the defaults filled in.
+func (p Put) Request(session string) lease.Request {
+	req := lease.Request{Session: session, Holder: p.Holder, Work: p.Work, TTL: DefaultTTL, ReadOnly: p.ReadOnly, Vars: p.Vars}
+	if p.TTL != nil {
+		req.TTL = time.Duration(*p.TTL)
+	}
+	for _, site := range p.Locations {
+		site.Env = cmp.Or(site.Env, lease.Host)
+		req.Sites = append(req.Sites, site)
+	}
+	return req
+}
+
+// Encode returns the body of the PUT that asks for req. It holds the values of the vars.
+func Encode(req lease.Request) ([]byte, error) {
+	body := struct {
+		Put
+		Vars map[string]string `json:"vars,omitempty"`
+	}{
+		Put{Holder: req.Holder, TTL: new(Duration(req.TTL)), Work: req.Work, ReadOnly: req.ReadOnly, Locations: req.Sites},
+		map[string]string{},
+	}
+	for name, value := range req.Vars {
+		body.Vars[name] = value.Reveal()
+	}
+	return json.Marshal(body)
+}
+
+// A Grant answers a [Put].
+type Grant struct {
+	Token     string     `json:"token"`
+	Expires   time.Time  `json:"expires,omitzero"` // absent for never
+	Locations []Location `json:"locations"`
+}
+
+// A Location is one lease of a [Grant].
+type Location struct {
+	lease.Location
+	URL     string            `json:"url"`
+	Servers map[string]string `json:"servers"` // instance IDs by server name
+	Errors  []string          `json:"errors"`
+}
+
+// A Renewal answers POST /v1/sessions/{session}/renew.
+type Renewal struct {
+	Expires  time.Time `json:"expires,omitzero"`   // absent for never
+	NeedVars bool      `json:"needVars,omitempty"` // the vars were lost: repeat the PUT
+}
+
+// The codes of an [Error].
+const (
+	CodeInvalid      = "invalid"      // 400
+	CodeUnauthorized = "unauthorized" // 401
+	CodeNotFound     = "not_found"    // 404
+	CodeSuperseded   = "superseded"   // 409
+	CodeUnavailable  = "unavailable"  // 503
+)
+
+// An ErrorBody is the body of every answer that is not a success.
+type ErrorBody struct {
+	Error Error `json:"error"`
+}
+
+// An Error has a code for programs and a message for people.
+type Error struct {
+	Code    string `json:"code"`
+	Message string `json:"message"`
+}
+
+// EndpointFile is the file in the state directory that holds an [Endpoint].
+const EndpointFile = "endpoint.json"
+
+// An Endpoint says where a running sidecar listens.
+type Endpoint struct {
+	URL   string `json:"url"`
+	Token string `json:"token"` // the operator's
+	PID   int    `json:"pid"`
+}
+
+// A Duration is written in seconds, and read from seconds or a string such as "5m".
+type Duration time.Duration
+
+// MarshalJSON implements [json.Marshaler].
+func (d Duration) MarshalJSON() ([]byte, error) {
+	return strconv.AppendFloat(nil, time.Duration(d).Seconds(), 'f', -1, 64), nil
+}
+
+// UnmarshalJSON implements [json.Unmarshaler].
+func (d *Duration) UnmarshalJSON(data []byte) error {
+	var text string
+	if json.Unmarshal(data, &text) != nil {
+		text = string(data)
+	}
+	if parsed, err := time.ParseDuration(text); err == nil {
+		*d = Duration(parsed)
+		return nil
+	}
+	seconds, err := strconv.ParseFloat(text, 64)
+	nanos := math.Round(seconds * 1e9)
+	if err != nil || math.IsNaN(nanos) || math.Abs(nanos) > math.MaxInt64 {
+		return fmt.Errorf(`%.40s is not a duration of up to 292 years: give seconds, or a string such as "5m"`, data)
+	}
+	switch {
+	case nanos == math.MaxInt64: // as a float it is one too many
+		*d = math.MaxInt64
+	case nanos == 0 && seconds != 0: // zero would mean never
+		*d = Duration(math.Copysign(1, seconds))
+	default:
+		*d = Duration(nanos)
+	}
+	return nil
+}

@@ -1,0 +1,156 @@
+// Package leaseclient keeps a session leased at a sidecar until it is released
+// or superseded: through restarts of the sidecar, outages, and the sleep of
+// this machine.
+//
+// It cannot keep a session from expiring while the sidecar is out of reach. It
+// then leases again, and the session has a new token: see [Session.Changed].
+package leaseclient
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/mcplace/mcplace/internal/sessionapi"
+	"github.com/mcplace/mcplace/lease"
+	"github.com/mcplace/mcplace/lease/secret"
+)
+
+const (
+	requestTimeout = 10 * time.Second
+	maxAnswer      = 16 << 20
+)
+
+var (
+	// ErrUnavailable marks a sidecar that is not running, out of reach or not
+	// able to serve. The request may have taken effect, and may be repeated.
+	ErrUnavailable = errors.New("the sidecar is unavailable")
+	// ErrUnauthorized marks a token that the sidecar refused.
+	ErrUnauthorized = errors.New("the sidecar refused the token")
+	// ErrReleased marks a [Session] that has been released.
+	ErrReleased = errors.New("the session was released")
+)
+
+// A redirect would take the vars to an address that the caller never named.
+var defaultHTTP = &http.Client{CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+
+// A Client reaches one sidecar. It is safe for concurrent use once its fields are set.
+type Client struct {
+	URL        string       // such as "http://127.0.0.1:7400"
+	Token      secret.Value // the operator's
+	HTTPClient *http.Client // optional
+	// Logger, if set, hears when renewals begin to fail and when they recover.
+	Logger *slog.Logger
+
+	stateDir string
+	asleep   func() time.Duration // tests add this to the wall clock
+}
+
+// FromStateDir returns a Client for whichever sidecar runs on that state
+// directory, now or later. It takes URL and token from the endpoint.json there
+// for each request, since a restart may change them.
+func FromStateDir(dir string) *Client {
+	return &Client{stateDir: filepath.Clean(dir)}
+}
+
+type endpoint struct {
+	url   string
+	token secret.Value
+}
+
+func (c *Client) endpoint() (endpoint, error) {
+	e := endpoint{c.URL, c.Token}
+	if c.stateDir != "" {
+		var file sessionapi.Endpoint
+		path := filepath.Join(c.stateDir, sessionapi.EndpointFile)
+		data, err := os.ReadFile(path)
+		if err != nil {
+			return e, fmt.Errorf("%w: %w: start it with `mcplace serve`", ErrUnavailable, err)
+		}
+		if json.Unmarshal(data, &file) != nil || file.URL == "" {
+			return e, fmt.Errorf("%w: %s holds no url: start it with `mcplace serve`", ErrUnavailable, path)
+		}
+		e = endpoint{file.URL, secret.New(file.Token)}
+	}
+	if u, err := url.Parse(e.url); err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
+		return e, errors.New("the sidecar's URL is malformed: give http://HOST:PORT or https://HOST:PORT")
+	}
+	e.url = strings.TrimRight(e.url, "/")
+	return e, nil
+}
+
+func sessionPath(session string) string {
+	if session == "." || session == ".." { // servers would take these for steps of the path
+		return "/v1/sessions/" + strings.Repeat("%2E", len(session))
+	}
+	return "/v1/sessions/" + url.PathEscape(session)
+}
+
+// do sends one request and returns the body of a success.
+func (c *Client) do(ctx context.Context, e endpoint, method, path string, body []byte) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	req, err := http.NewRequestWithContext(ctx, method, e.url+path, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	req.Header.Set("Authorization", "Bearer "+e.token.Reveal())
+	if body != nil {
+		req.Header.Set("Content-Type", "application/json")
+	}
+	resp, err := cmp.Or(c.HTTPClient, defaultHTTP).Do(req)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrUnavailable, err)
+	}
+	defer resp.Body.Close()
+	answer, err := io.ReadAll(io.LimitReader(resp.Body, maxAnswer))
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrUnavailable, err)
+	}
+	if resp.StatusCode/100 != 2 {
+		return nil, newRefusal(resp, answer)
+	}
+	return answer, nil
+}
+
+// A refusal has the sidecar's own words, and wraps the error that classes it.
+type refusal struct {
+	text string
+	kind error
+}
+
+func (r *refusal) Error() string { return r.text }
+func (r *refusal) Unwrap() error { return r.kind }
+
+func newRefusal(resp *http.Response, answer []byte) error {
+	var body sessionapi.ErrorBody
+	_ = json.Unmarshal(answer, &body) // a proxy's answer has only its status
+	r := &refusal{text: "the sidecar answered " + resp.Status}
+	if body.Error.Message != "" {
+		r.text += ": " + body.Error.Message
+	}
+	switch status := resp.StatusCode; {
+	case status == http.StatusBadRequest || status == http.StatusRequestEntityTooLarge:
+		r.kind = lease.ErrInvalid
+	case status == http.StatusUnauthorized:
+		r.kind = ErrUnauthorized
+	case status == http.StatusNotFound:
+		r.kind = lease.ErrNotFound
+	case status == http.StatusConflict:
+		r.kind = lease.ErrSuperseded
+	case status == http.StatusTooManyRequests || status >= http.StatusInternalServerError:
+		r.kind = ErrUnavailable
+	}
+	return r
+}

@@ -1,0 +1,125 @@
+package leaseclient
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"net/http"
+	"time"
+
+	"github.com/mcplace/mcplace/internal/sessionapi"
+	"github.com/mcplace/mcplace/lease"
+)
+
+const (
+	minInterval = 10 * time.Millisecond
+	askInterval = 20 * time.Second // at which to ask whether the sidecar has lost the session or its vars
+	firstRetry  = 200 * time.Millisecond
+	lastRetry   = 5 * time.Second
+	clockCheck  = 2 * time.Second
+)
+
+func renewalInterval(req lease.Request) time.Duration {
+	third := max(req.TTL/3, minInterval)
+	switch {
+	case req.TTL == 0:
+		return askInterval
+	case len(req.Vars) > 0:
+		return min(third, askInterval)
+	}
+	return third
+}
+
+// keep renews the session for as long as it lives.
+func (s *Session) keep(interval time.Duration) {
+	log := cmp.Or(s.client.Logger, slog.New(slog.DiscardHandler)).With("session", s.name)
+	var backoff time.Duration
+	for pause := interval; s.sleep(pause); {
+		began := time.Now()
+		_, err := s.update(s.life, func() error {
+			interval = s.want.interval
+			return s.renew()
+		})
+		switch {
+		case s.Err() != nil:
+			return
+		case err == nil:
+			if backoff > 0 {
+				log.Info("the lease is renewed again")
+			}
+			backoff, pause = 0, interval-time.Since(began)
+		default:
+			if backoff == 0 {
+				log.Warn("cannot renew the lease; retrying", "error", err)
+			}
+			backoff = min(max(2*backoff, firstRetry), lastRetry, interval)
+			pause = backoff/2 + rand.N(backoff/2)
+		}
+	}
+}
+
+// hurry has keep renew now, and plan afresh from there.
+func (s *Session) hurry() {
+	select {
+	case s.wake <- struct{}{}:
+	default:
+	}
+}
+
+// sleep waits for d, and reports whether the session still lives. Timers stand
+// still while the machine is suspended, so it looks at the wall clock as well.
+func (s *Session) sleep(d time.Duration) bool {
+	began, beganWall := time.Now(), s.client.wallClock()
+	for {
+		left := d - max(time.Since(began), s.client.wallClock().Sub(beganWall))
+		if left <= 0 {
+			return true
+		}
+		select {
+		case <-time.After(min(left, clockCheck)):
+		case <-s.wake:
+			return true
+		case <-s.life.Done():
+			return false
+		}
+	}
+}
+
+func (c *Client) wallClock() time.Time {
+	now := time.Now().Round(0)
+	if c.asleep != nil {
+		now = now.Add(c.asleep())
+	}
+	return now
+}
+
+// renew extends the session, or leases again if that is not enough.
+func (s *Session) renew() error {
+	e, err := s.client.endpoint()
+	if err != nil {
+		return err
+	}
+	if e.url == s.granted { // otherwise the grant's URLs are stale
+		e.token = s.Grant().Token
+		body, err := s.client.do(s.life, e, http.MethodPost, sessionPath(s.name)+"/renew", nil)
+		var answer sessionapi.Renewal
+		switch {
+		case errors.Is(err, lease.ErrNotFound), errors.Is(err, ErrUnauthorized):
+		case err != nil:
+			return err
+		case json.Unmarshal(body, &answer) != nil:
+			return fmt.Errorf("%w: the answer is not a renewal: check that the URL is a sidecar's", ErrUnavailable)
+		case !answer.NeedVars:
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.grant.Expires = answer.Expires
+			return nil
+		}
+	}
+	// Release must wait for a PUT: one that was abandoned could land after its DELETE.
+	return s.put(context.WithoutCancel(s.life))
+}

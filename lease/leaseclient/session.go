@@ -1,0 +1,239 @@
+package leaseclient
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strconv"
+	"sync"
+	"time"
+	"unicode/utf8"
+
+	"github.com/mcplace/mcplace/internal/sessionapi"
+	"github.com/mcplace/mcplace/lease"
+	"github.com/mcplace/mcplace/lease/secret"
+)
+
+// A Grant is what the sidecar gave a session. Its slices and maps are shared,
+// and must not be changed.
+type Grant struct {
+	Token     secret.Value // the session's; send it as a bearer token to a location's URL
+	Expires   time.Time    // zero for never
+	Locations []Location
+}
+
+// A Location is one lease of a [Grant].
+type Location struct {
+	lease.Location
+	URL     string            // the lease's MCP endpoint
+	Servers map[string]string // instance IDs by server name, as they were when granted
+	Errors  []string          // why something that the lease asks for is left out
+}
+
+// A Session is a lease that renews itself. It is safe for concurrent use.
+type Session struct {
+	client *Client
+	name   string
+	holder lease.Holder
+	life   context.Context
+	end    context.CancelCauseFunc
+	wake   chan struct{} // the schedule has changed
+
+	// turn is held across a request, so that the sidecar gets them in order.
+	turn    chan struct{}
+	want    wish
+	got     wish   // the last that was granted
+	granted string // the URL of the sidecar that granted want; empty if none has
+
+	mu      sync.Mutex
+	grant   Grant
+	changed chan struct{}
+}
+
+// A wish is a request that is ready to send.
+type wish struct {
+	body     secret.Value
+	interval time.Duration // between renewals
+}
+
+func newWish(req lease.Request) (wish, error) {
+	// Check here what JSON would alter, and the sidecar then could not see.
+	req = sessionapi.Put{
+		Holder: req.Holder, TTL: new(sessionapi.Duration(req.TTL)), Work: req.Work, ReadOnly: req.ReadOnly, Vars: req.Vars, Locations: req.Sites,
+	}.Request(req.Session)
+	checked, err := lease.Record{}.Set(req, "", time.Time{})
+	if err != nil {
+		return wish{}, err
+	}
+	for name, value := range req.Vars {
+		if !utf8.ValidString(name) || !utf8.ValidString(value.Reveal()) {
+			return wish{}, fmt.Errorf("%w: var %q is not UTF-8: encode it, in Base64 for example", lease.ErrInvalid, name)
+		}
+	}
+	req.Sites = checked.Sites
+	body, err := sessionapi.Encode(req)
+	return wish{secret.New(string(body)), renewalInterval(req)}, err
+}
+
+// Hold leases req and keeps it leased until [Session.Release]. A req.TTL of
+// zero never expires. ctx bounds only the first request, which is not repeated:
+// its error may be [lease.ErrInvalid], [lease.ErrSuperseded], [ErrUnauthorized]
+// or [ErrUnavailable].
+func (c *Client) Hold(ctx context.Context, req lease.Request) (*Session, error) {
+	want, err := newWish(req)
+	if err != nil {
+		return nil, err
+	}
+	s := &Session{
+		client: c, name: req.Session, holder: req.Holder, want: want,
+		wake: make(chan struct{}, 1), turn: make(chan struct{}, 1), changed: make(chan struct{}),
+	}
+	s.life, s.end = context.WithCancelCause(context.WithoutCancel(ctx))
+	if err := s.put(ctx); err != nil {
+		return nil, err
+	}
+	go s.keep(want.interval)
+	return s, nil
+}
+
+// Grant returns the latest grant.
+func (s *Session) Grant() Grant {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.grant
+}
+
+// Changed returns a channel that is closed when the token or a location's URL
+// next changes. To miss no change, call it before [Session.Grant].
+func (s *Session) Changed() <-chan struct{} {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.changed
+}
+
+// Done is closed when the session has been superseded or released.
+func (s *Session) Done() <-chan struct{} { return s.life.Done() }
+
+// Err returns nil until Done is closed, and then an error that is
+// [lease.ErrSuperseded] or [ErrReleased].
+func (s *Session) Err() error { return context.Cause(s.life) }
+
+// Renew leases again now, with one request, and returns the fresh grant. Call
+// it when a location's URL refuses the token or cannot be reached.
+func (s *Session) Renew(ctx context.Context) (Grant, error) {
+	grant, err := s.update(ctx, func() error { return s.put(ctx) })
+	if err != nil {
+		s.hurry()
+	}
+	return grant, err
+}
+
+// Set replaces the session's request by req, which must name the same session
+// and holder. If the error is [ErrUnavailable], the session goes on trying to
+// set req. After any other error the earlier request stays.
+func (s *Session) Set(ctx context.Context, req lease.Request) (Grant, error) {
+	if req.Session != s.name || req.Holder != s.holder {
+		return Grant{}, fmt.Errorf("%w: Set cannot change the session's name or holder: use Hold", lease.ErrInvalid)
+	}
+	want, err := newWish(req)
+	if err != nil {
+		return Grant{}, err
+	}
+	return s.update(ctx, func() error {
+		earlier := s.want
+		s.want = want
+		err := s.put(ctx)
+		if err != nil && !errors.Is(err, ErrUnavailable) {
+			s.want = earlier
+		}
+		if err != nil || want.interval != earlier.interval {
+			s.hurry()
+		}
+		return err
+	})
+}
+
+// Release stops renewing and ends the session at the sidecar, with one request.
+// If that fails, call it again or let the TTL run out. It never ends the
+// session of a newer holder.
+func (s *Session) Release(ctx context.Context) error {
+	s.end(ErrReleased)
+	return s.inTurn(ctx, func() error {
+		e, err := s.client.endpoint()
+		if err != nil {
+			return err
+		}
+		query := url.Values{"generation": {strconv.FormatUint(s.holder.Generation, 10)}}
+		if s.holder.Incarnation != "" {
+			query.Set("incarnation", s.holder.Incarnation)
+		}
+		_, err = s.client.do(ctx, e, http.MethodDelete, sessionPath(s.name)+"?"+query.Encode(), nil)
+		return err
+	})
+}
+
+func (s *Session) inTurn(ctx context.Context, f func() error) error {
+	select {
+	case s.turn <- struct{}{}:
+		defer func() { <-s.turn }()
+		return f()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// update runs f in turn unless the session is over, and ends it if f finds it superseded.
+func (s *Session) update(ctx context.Context, f func() error) (grant Grant, err error) {
+	err = s.inTurn(ctx, func() error {
+		if err := s.Err(); err != nil {
+			return err
+		}
+		err := f()
+		switch {
+		case err == nil:
+			grant = s.Grant()
+		case errors.Is(err, lease.ErrSuperseded):
+			s.end(err)
+		}
+		return err
+	})
+	return grant, err
+}
+
+func (s *Session) put(ctx context.Context) error {
+	s.granted = ""
+	e, err := s.client.endpoint()
+	if err != nil {
+		return err
+	}
+	body, err := s.client.do(ctx, e, http.MethodPut, sessionPath(s.name), []byte(s.want.body.Reveal()))
+	if errors.Is(err, lease.ErrInvalid) {
+		s.want = s.got // repeating it would let the session expire
+	}
+	if err != nil {
+		return err
+	}
+	var answer sessionapi.Grant
+	if json.Unmarshal(body, &answer) != nil || answer.Token == "" {
+		return fmt.Errorf("%w: the answer is not a grant: check that the URL is a sidecar's", ErrUnavailable)
+	}
+	s.got, s.granted = s.want, e.url
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	grant := Grant{Token: secret.New(answer.Token), Expires: answer.Expires}
+	same := grant.Token.Equal(s.grant.Token) && len(answer.Locations) == len(s.grant.Locations)
+	for i, l := range answer.Locations {
+		grant.Locations = append(grant.Locations, Location(l))
+		same = same && l.URL == s.grant.Locations[i].URL
+	}
+	s.grant = grant
+	if !same {
+		close(s.changed)
+		s.changed = make(chan struct{})
+	}
+	return nil
+}
