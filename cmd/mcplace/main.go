@@ -75,6 +75,7 @@ func (a *app) root() *cobra.Command {
 	flags.StringVar(&a.paths.State, "state", "", "the state directory (default $MCPLACE_STATE, else ~/.local/state/mcplace)")
 	flags.BoolVar(&a.json, "json", false, "print JSON")
 	root.AddCommand(
+		a.planCommand(),
 		a.versionCommand(),
 	)
 	return root

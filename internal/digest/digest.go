@@ -5,11 +5,9 @@ package digest
 import (
 	"crypto/sha256"
 	"encoding/binary"
-	"maps"
-	"slices"
 )
 
-// Fields collects the fields to hash. Strings, lists and maps are prefixed with
+// Fields collects the fields to hash. Strings and lists are prefixed with
 // their length as a varint. The zero Fields is empty.
 type Fields struct{ buf []byte }
 
@@ -36,15 +34,6 @@ func (f *Fields) Strings(list []string) {
 	f.Int(int64(len(list)))
 	for _, s := range list {
 		f.String(s)
-	}
-}
-
-// Map adds m in the order of its keys. Nil and empty are the same.
-func (f *Fields) Map(m map[string]string) {
-	f.Int(int64(len(m)))
-	for _, k := range slices.Sorted(maps.Keys(m)) {
-		f.String(k)
-		f.String(m[k])
 	}
 }
 

@@ -1,0 +1,176 @@
+package connect
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/mcplace/mcplace/internal/scrub"
+	"github.com/mcplace/mcplace/internal/wire"
+	"github.com/mcplace/mcplace/lease/secret"
+	"github.com/mcplace/mcplace/placement"
+)
+
+// abortGrace is the time that a program gets to end after a failed start.
+const abortGrace = time.Second
+
+var errStopped = errors.New("the server was stopped")
+
+// A link carries messages to a server. What comes back it hands to
+// [Conn.receive], and when it is lost for good it calls [Conn.end].
+type link interface {
+	// request sends a call without blocking; a failure goes to call.fail. Finish
+	// is called once when the call is over for any reason, and reports whether
+	// any byte of it may have left.
+	request(ctx context.Context, call *call) (finish func() (sent bool))
+	// send sends a notification or an answer, ahead of any later message.
+	send(ctx context.Context, m wire.Message) error
+	// stop ends the link and all that it started.
+	stop(ctx context.Context, grace time.Duration) (forced bool, err error)
+}
+
+// A Conn is one run of an instance: a process, or a connection to an HTTP
+// server. It is safe for concurrent use.
+type Conn struct {
+	connector *Connector
+	log       *slog.Logger
+	origin    []byte // the value of wire.MetaOrigin
+	secrets   scrub.Set
+	ring      *ring
+	stderr    *scrub.Writer   // into ring
+	life      context.Context // ends, with the cause, when no more calls can be made
+	endLife   context.CancelCauseFunc
+	stopOnce  sync.Once
+	forced    bool
+	stopErr   error
+
+	// Set by open.
+	link  link
+	roots []string
+	pid   int
+	// streams is true if the link tells which call a server's message belongs to.
+	streams bool
+
+	lastID   atomic.Uint64
+	current  atomic.Pointer[settings]
+	peer     atomic.Pointer[peer]
+	listener atomic.Pointer[Listener]
+	catalog  catalog
+	subs     subscriptions
+	level    logLevel
+	// pause holds all calls' timeouts while the one session is being asked something.
+	pause pause
+
+	mu        sync.Mutex
+	calls     map[uint64]*call
+	questions map[string]context.CancelFunc // the server's open requests, by raw id
+	given     []named                       // every value that the instance got by name
+}
+
+// settings is what can change while an instance runs.
+type settings struct {
+	instance placement.Instance
+	vars     map[string]secret.Value
+}
+
+// A Listener hears what a server says outside any call. Each field may be nil.
+type Listener struct {
+	// CatalogChanged is called after the catalog has really changed. It must not block.
+	CatalogChanged func()
+	// Notify and Ask are as in [Request], but Notify must not block. They are
+	// never called for an instance that sessions share.
+	Notify func(method string, params json.RawMessage)
+	Ask    func(ctx context.Context, method string, params json.RawMessage) (json.RawMessage, error)
+}
+
+func newConn(k *Connector, in placement.Instance, vars map[string]secret.Value) *Conn {
+	c := &Conn{
+		connector: k,
+		log:       k.opts.Logger.With("server", in.Server, "instance", in.ID.Short()),
+		origin:    wire.Origin(in.Server, in.ID.String(), in.RunsOn),
+		ring:      k.logs.open(in.ID),
+		calls:     map[uint64]*call{},
+		questions: map[string]context.CancelFunc{},
+	}
+	c.stderr = c.secrets.Writer(c.ring)
+	c.life, c.endLife = context.WithCancelCause(context.Background())
+	c.peer.Store(&peer{})
+	c.listener.Store(&Listener{})
+	c.catalog.current.Store(&Catalog{})
+	c.Update(in, vars)
+	return c
+}
+
+// Update applies the instance's latest policy and limits. New vars reach an
+// HTTP server with the next request; a program keeps those it started with.
+func (c *Conn) Update(in placement.Instance, vars map[string]secret.Value) {
+	c.current.Store(&settings{in, vars})
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, g := range c.given {
+		c.classify(g)
+	}
+}
+
+// Listen makes l the connection's one listener.
+func (c *Conn) Listen(l Listener) { c.listener.Store(&l) }
+
+// PID returns a program's process ID on the machine that runs it, and otherwise 0.
+func (c *Conn) PID() int { return c.pid }
+
+// Wait returns when the connection can take no more calls, and says why.
+func (c *Conn) Wait() error {
+	<-c.life.Done()
+	return context.Cause(c.life)
+}
+
+// Stop fails the calls in flight and ends the run. A program's stdin is closed;
+// its process group gets TERM after half the entry's StopTimeout, and KILL after
+// all of it or once ctx ends. Forced says that it came to the KILL.
+func (c *Conn) Stop(ctx context.Context) (forced bool, err error) {
+	return c.stop(ctx, c.instance().Entry.StopTimeout)
+}
+
+func (c *Conn) stop(ctx context.Context, grace time.Duration) (bool, error) {
+	c.stopOnce.Do(func() {
+		c.end(errStopped)
+		if c.link != nil {
+			c.forced, c.stopErr = c.link.stop(ctx, grace)
+		}
+		c.stderr.Flush()
+		c.ring.close()
+	})
+	return c.forced, c.stopErr
+}
+
+// end fails all calls, now and later. The first cause counts.
+func (c *Conn) end(cause error) {
+	c.endLife(c.clean(cause))
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, call := range c.calls {
+		call.fail(context.Cause(c.life))
+	}
+}
+
+func (c *Conn) instance() *placement.Instance { return &c.current.Load().instance }
+
+// exclusive reports whether one session has the instance to itself.
+func (c *Conn) exclusive() bool { return c.instance().Session != "" }
+
+func (c *Conn) maxMessage() int { return c.instance().Limits.MaxMessageBytes }
+
+// note adds a line of our own to the instance's log.
+func (c *Conn) note(label string, text []byte) {
+	line := c.secrets.Text(string(text))
+	const most = 2048
+	if len(line) > most {
+		line = line[:most] + "…"
+	}
+	_, _ = c.ring.Write([]byte("[" + label + "] " + line + "\n"))
+	c.log.Debug("server output", "kind", label, "text", line)
+}

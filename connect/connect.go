@@ -1,0 +1,112 @@
+// Package connect opens one instance as a live MCP connection, and ends it
+// leaving nothing: no process outlives its [Conn] or the program that made it,
+// even after SIGKILL. A process that leaves its group with setsid escapes.
+//
+// Requests and results are raw JSON, and only their envelope is rewritten. A
+// call that may have acted is never sent again, and every secret of 8 bytes or
+// more that an instance was given is removed from all that it says.
+package connect
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"sync"
+
+	"github.com/mcplace/mcplace/lease/secret"
+	"github.com/mcplace/mcplace/placement"
+)
+
+// Options configure a [Connector]. The zero Options work.
+type Options struct {
+	// Environ is what host programs inherit and where ${NAME} is looked up.
+	// Nil means os.Environ().
+	Environ []string
+	// Resolve, if set, is asked for each ${NAME} before Environ is. What it
+	// finds is treated as a secret, whatever its name.
+	Resolve func(ctx context.Context, name string) (value secret.Value, found bool, err error)
+	// Logger gets what servers log to no session. Nil discards it.
+	Logger *slog.Logger
+}
+
+// A Connector starts instances. It is the [reconcile.Driver] for real servers,
+// and is safe for concurrent use. It needs no closing: stop its connections.
+type Connector struct {
+	opts Options
+	logs logs
+	// unprobed holds the definitions of servers that ignore server/discover or
+	// exit on it. They are greeted with initialize from then on.
+	unprobed sync.Map
+}
+
+// New returns a Connector.
+func New(opts Options) *Connector {
+	if opts.Environ == nil {
+		opts.Environ = os.Environ()
+	}
+	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
+	return &Connector{opts: opts}
+}
+
+// Start opens an instance that [placement.Place] returned, shakes hands and
+// reads its catalog, all within the entry's StartTimeout. Vars are the values
+// of ${session:NAME}. If Start fails, nothing is left running.
+func (k *Connector) Start(ctx context.Context, in placement.Instance, vars map[string]secret.Value) (*Conn, error) {
+	if in.Entry == nil || in.Limits == nil {
+		return nil, errors.New("the instance has no Entry or Limits: get it from placement.Place")
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, in.Entry.StartTimeout,
+		fmt.Errorf(`it was not ready within %v: see "mcplace logs %s", or raise "startTimeout"`, in.Entry.StartTimeout, in.ID.Short()))
+	defer cancel()
+
+	key := in.Definition()
+	_, unprobed := k.unprobed.Load(key)
+	c, err := k.start(ctx, in, vars, !unprobed)
+	if errors.As(err, new(probeDeath)) && ctx.Err() == nil {
+		unprobed = true
+		c, err = k.start(ctx, in, vars, false)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if p := c.peer.Load(); !p.modern && (unprobed || p.ignoredProbe) {
+		k.unprobed.Store(key, true)
+	}
+	return c, nil
+}
+
+func (k *Connector) start(ctx context.Context, in placement.Instance, vars map[string]secret.Value, probe bool) (*Conn, error) {
+	c := newConn(k, in, vars)
+	err := c.open(ctx)
+	if err == nil {
+		err = c.handshake(ctx, probe)
+	}
+	if err == nil {
+		err = c.readCatalog(ctx)
+	}
+	if err == nil {
+		return c, nil
+	}
+	if ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	// A program that never became ready has nothing to save.
+	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), abortGrace)
+	defer cancel()
+	_, stopErr := c.stop(grace, min(abortGrace, in.Entry.StopTimeout))
+	return nil, c.clean(errors.Join(startError(err), stopErr))
+}
+
+// open sets c.link, and c.roots if the instance has any.
+func (c *Conn) open(ctx context.Context) error {
+	switch spec := c.instance().Connect.(type) {
+	case *placement.Host:
+		return c.openHost(ctx, spec)
+	case *placement.Unplaced:
+		return errors.New(spec.Reason)
+	}
+	return errors.New("the instance is of an unknown kind")
+}

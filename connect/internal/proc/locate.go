@@ -1,0 +1,50 @@
+package proc
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+)
+
+// locate finds the program as a shell in c.Dir with c.Env would. The parent's
+// own PATH and directory play no part.
+func locate(c Command) (string, error) {
+	if info, err := os.Stat(c.Dir); errors.Is(err, fs.ErrNotExist) {
+		return "", fmt.Errorf("directory %q does not exist on the host", c.Dir)
+	} else if err != nil {
+		return "", fmt.Errorf("directory %q cannot be used on the host: %w", c.Dir, errors.Unwrap(err))
+	} else if !info.IsDir() {
+		return "", fmt.Errorf("%q is not a directory on the host", c.Dir)
+	}
+	inDir := func(name string) string {
+		if filepath.IsAbs(name) {
+			return name
+		}
+		return filepath.Join(c.Dir, name)
+	}
+	if strings.Contains(c.Name, "/") {
+		path, err := exec.LookPath(inDir(c.Name))
+		if errors.Is(err, fs.ErrNotExist) {
+			return "", fmt.Errorf("command %q was not found on the host", inDir(c.Name))
+		} else if err != nil {
+			return "", fmt.Errorf("command %q cannot be run on the host: %w", inDir(c.Name), errors.Unwrap(err))
+		}
+		return path, nil
+	}
+	search := "/usr/local/bin:/usr/bin:/bin"
+	for _, kv := range c.Env {
+		if v, ok := strings.CutPrefix(kv, "PATH="); ok {
+			search = v
+		}
+	}
+	for _, dir := range filepath.SplitList(search) {
+		if path, err := exec.LookPath(filepath.Join(inDir(dir), c.Name)); err == nil {
+			return path, nil
+		}
+	}
+	return "", fmt.Errorf(`command %q was not found on the host in PATH=%s: install it, give its full path, or set PATH in "env"`, c.Name, search)
+}

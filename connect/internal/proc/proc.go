@@ -1,0 +1,193 @@
+// Package proc runs a program so that none of its processes outlives it or its
+// parent, even when the parent is killed with SIGKILL. A process that leaves
+// the group with setsid or setpgid escapes.
+package proc
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+)
+
+// lifeline leads the program's process group and reads a pipe that only the
+// parent holds. When the parent dies the read ends, and it takes the group down.
+// As an unreaped child it also keeps the group's number from being reused.
+const lifeline = `trap '' TERM HUP INT; read _; kill -TERM 0; sleep 1; kill -KILL 0`
+
+// linger is how long what a program leaves behind may take to end by itself.
+const linger = 500 * time.Millisecond
+
+// A Command is a program with nothing left to resolve.
+type Command struct {
+	Name string // searched for on the PATH in Env unless it holds a slash
+	Args []string
+	Env  []string
+	Dir  string
+	// Stderr receives what the program writes there. It must not block.
+	Stderr io.Writer
+}
+
+// A Process is a running program and its process group.
+type Process struct {
+	cmd, leader   *exec.Cmd
+	stdin, stdout *os.File
+	exited, gone  chan struct{}
+	err           error // set before exited is closed
+
+	stopping atomic.Bool
+	killed   chan struct{} // closed when Stop has run out of patience
+
+	mu     sync.Mutex
+	reaped bool
+}
+
+// Start runs c. The caller reads the Process to its end, and calls Stop.
+func Start(c Command) (*Process, error) {
+	path, err := locate(c)
+	if err != nil {
+		return nil, err
+	}
+	var pipes [4]struct{ r, w *os.File }
+	for i := 0; i < len(pipes) && err == nil; i++ {
+		pipes[i].r, pipes[i].w, err = os.Pipe()
+	}
+	life, in, out, errs := pipes[0], pipes[1], pipes[2], pipes[3]
+	defer closeAll(life.r, in.r, out.w, errs.w)
+
+	p := &Process{stdin: in.w, stdout: out.r, exited: make(chan struct{}), gone: make(chan struct{}), killed: make(chan struct{})}
+	p.leader = &exec.Cmd{
+		Path: "/bin/sh", Args: []string{"mcplace-lifeline", "-c", lifeline}, Env: []string{"PATH=/usr/bin:/bin"}, Dir: "/",
+		Stdin: life.r, SysProcAttr: &syscall.SysProcAttr{Setpgid: true},
+	}
+	if err == nil {
+		err = p.leader.Start()
+	}
+	if err == nil {
+		p.cmd = &exec.Cmd{
+			Path: path, Args: append([]string{c.Name}, c.Args...), Env: append([]string{}, c.Env...), Dir: c.Dir,
+			Stdin: in.r, Stdout: out.w, Stderr: errs.w, SysProcAttr: &syscall.SysProcAttr{Setpgid: true, Pgid: p.leader.Process.Pid},
+		}
+		if err = p.cmd.Start(); err != nil {
+			p.reap()
+		}
+	}
+	if err != nil {
+		closeAll(life.w, in.w, out.r, errs.r)
+		return nil, fmt.Errorf("starting %q: %w", c.Name, err)
+	}
+	go p.supervise(life.w, errs.r, c.Stderr)
+	return p, nil
+}
+
+// supervise waits for the program and then clears away its group.
+func (p *Process) supervise(life, stderr *os.File, sink io.Writer) {
+	quiet := make(chan struct{})
+	go func() {
+		defer close(quiet)
+		// The wrappers keep io.CopyBuffer to this small buffer.
+		_, _ = io.CopyBuffer(struct{ io.Writer }{sink}, struct{ io.Reader }{stderr}, make([]byte, 4096))
+	}()
+	p.err = p.cmd.Wait()
+	close(p.exited)
+
+	// Children that still hold stderr get a moment to act on TERM. During a stop
+	// they get what is left of its grace: a wrapper often ends before its server.
+	p.signal(syscall.SIGTERM)
+	moment := time.After(linger)
+	if p.stopping.Load() {
+		moment = nil
+	}
+	select {
+	case <-quiet:
+	case <-moment:
+	case <-p.killed:
+	}
+	p.reap()
+	// Only a process that escaped the group can still hold the pipes.
+	deadline := time.Now().Add(linger)
+	_ = p.stdout.SetReadDeadline(deadline)
+	_ = stderr.SetReadDeadline(deadline)
+	<-quiet
+	closeAll(life, stderr, p.stdin)
+	close(p.gone)
+}
+
+// Read reads the program's stdout. It ends soon after the program does, even if
+// one of its children holds the pipe.
+func (p *Process) Read(b []byte) (int, error) {
+	n, err := p.stdout.Read(b)
+	if err != nil {
+		closeAll(p.stdout)
+		err = io.EOF
+	}
+	return n, err
+}
+
+// Write writes to the program's stdin.
+func (p *Process) Write(b []byte) (int, error) { return p.stdin.Write(b) }
+
+// CloseWrite closes the program's stdin.
+func (p *Process) CloseWrite() error { return p.stdin.Close() }
+
+// PID returns the program's process ID.
+func (p *Process) PID() int { return p.cmd.Process.Pid }
+
+// Wait returns how the program ended, as [exec.Cmd.Wait] does.
+func (p *Process) Wait() error {
+	<-p.exited
+	return p.err
+}
+
+// Stop closes stdin, sends the group TERM after half of grace, and KILL after
+// all of it or once ctx ends. It reports whether it came to the KILL. Call it once.
+func (p *Process) Stop(ctx context.Context, grace time.Duration) (forced bool, err error) {
+	p.stopping.Store(true)
+	closeAll(p.stdin)
+	for _, sig := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
+		select {
+		case <-p.gone:
+			return false, nil
+		case <-ctx.Done():
+		case <-time.After(grace / 2):
+		}
+		p.signal(sig)
+	}
+	close(p.killed)
+	_ = p.cmd.Process.Kill() // it may have left the group
+	select {
+	case <-p.gone:
+		return true, nil
+	case <-time.After(10 * time.Second):
+		return true, errors.New("the process is still there 10 s after KILL; it may be stuck in the kernel")
+	}
+}
+
+func (p *Process) signal(sig syscall.Signal) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.reaped {
+		_ = syscall.Kill(-p.leader.Process.Pid, sig)
+	}
+}
+
+// reap kills the group. Once its leader is reaped, the number may be another's.
+func (p *Process) reap() {
+	p.signal(syscall.SIGKILL)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.reaped = true
+	_ = p.leader.Wait()
+}
+
+func closeAll(files ...*os.File) {
+	for _, f := range files {
+		_ = f.Close()
+	}
+}

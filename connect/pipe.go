@@ -1,0 +1,204 @@
+package connect
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/mcplace/mcplace/internal/wire"
+)
+
+// A process is a running program, here or on an environment. Reads and writes
+// are its stdout and stdin; a read ends soon after the program does.
+type process interface {
+	io.ReadWriter
+	// Wait returns how the program ended; nil for success.
+	Wait() error
+	// Stop ends it and its children within grace, or at once when ctx ends.
+	Stop(ctx context.Context, grace time.Duration) (forced bool, err error)
+}
+
+const (
+	// maxBatch is how many bytes of waiting messages go into one write.
+	maxBatch = 32 << 10
+	// maxQueued bounds the messages that wait for a server that does not read.
+	maxQueued = 1 << 16
+)
+
+var errNotReading = errors.New("the server is not reading its input")
+
+// A pipe is the link to a program: one JSON message a line. One goroutine
+// writes, so a server that stops reading blocks no caller, and a message that
+// its caller gives up on is either sent whole or not at all.
+type pipe struct {
+	conn    *Conn
+	process process
+	wake    chan struct{}
+	done    chan struct{} // closed when stdout has been read to its end
+
+	mu    sync.Mutex
+	queue []*queued
+}
+
+type queued struct {
+	data []byte
+	sent bool
+}
+
+// attach makes p the connection's link.
+func (c *Conn) attach(p process) {
+	l := &pipe{conn: c, process: p, wake: make(chan struct{}, 1), done: make(chan struct{})}
+	c.link = l
+	go l.read()
+	go l.write()
+}
+
+func (l *pipe) request(_ context.Context, call *call) func() bool {
+	q := &queued{data: call.data}
+	if !l.enqueue(q) {
+		call.fail(errNotReading)
+	}
+	return func() bool {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if !q.sent {
+			l.queue = slices.DeleteFunc(l.queue, func(other *queued) bool { return other == q })
+		}
+		return q.sent
+	}
+}
+
+func (l *pipe) send(_ context.Context, m wire.Message) error {
+	if !l.enqueue(&queued{data: m.JSON()}) {
+		return errNotReading
+	}
+	return nil
+}
+
+func (l *pipe) enqueue(q *queued) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.queue) >= maxQueued {
+		return false
+	}
+	l.queue = append(l.queue, q)
+	select {
+	case l.wake <- struct{}{}:
+	default:
+	}
+	return true
+}
+
+// take removes the next messages from the queue and returns them as lines.
+func (l *pipe) take() []byte {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	var batch []byte
+	n := 0
+	for ; n < len(l.queue) && (n == 0 || len(batch)+len(l.queue[n].data) < maxBatch); n++ {
+		if l.queue[n].sent = true; n == 0 {
+			batch = append(l.queue[n].data, '\n') //nolint:gocritic // the message's spare capacity saves a copy
+		} else {
+			batch = append(append(batch, l.queue[n].data...), '\n')
+		}
+	}
+	l.queue = slices.Delete(l.queue, 0, n)
+	return batch
+}
+
+func (l *pipe) write() {
+	for {
+		select {
+		case <-l.wake:
+		case <-l.conn.life.Done():
+			return
+		}
+		for batch := l.take(); batch != nil; batch = l.take() {
+			if _, err := l.process.Write(batch); err != nil {
+				l.lost("closed its input", l.done)
+				return
+			}
+		}
+	}
+}
+
+func (l *pipe) read() {
+	defer close(l.done)
+	lines := wire.NewLineReader(l.process, l.conn.maxMessage)
+	for first := true; ; {
+		line, err := lines.Next()
+		if long, ok := errors.AsType[*wire.TooLongError](err); ok {
+			if call := l.conn.find(long.ID, nil); call != nil {
+				call.fail(&CallError{Delivery: Answered, Err: long})
+			}
+			l.conn.note("stdout", []byte(long.Error()))
+			continue
+		} else if err != nil {
+			l.lost("closed its output", nil)
+			return
+		}
+		if len(line) > 0 && l.deliver(line, first) {
+			first = false
+		}
+	}
+}
+
+// deliver passes on a line if it is a message, and logs it if it is noise.
+func (l *pipe) deliver(line []byte, first bool) bool {
+	if l.conn.receive(line, nil) == nil {
+		return true
+	}
+	var batch []json.RawMessage
+	if line[0] == '[' && json.Unmarshal(line, &batch) == nil && len(batch) > 0 &&
+		!slices.ContainsFunc(batch, func(m json.RawMessage) bool { return l.conn.receive(m, nil) != nil }) {
+		return true
+	}
+	// A banner with no newline runs into the first answer.
+	i := bytes.Index(line, []byte(`{"`))
+	ok := first && i > 0 && l.conn.receive(line[i:], nil) == nil
+	if ok {
+		line = line[:i]
+	}
+	l.conn.note("stdout", line)
+	return ok
+}
+
+// lost ends the connection, with the program's exit as the cause if that comes
+// soon. After is waited for too, so that the program's last answers are read.
+func (l *pipe) lost(what string, after <-chan struct{}) {
+	exited := make(chan error, 1)
+	go func() { exited <- l.process.Wait() }()
+	patience := time.After(time.Second)
+	if after != nil {
+		select {
+		case <-after:
+			return
+		case <-patience:
+			patience = time.After(0)
+		}
+	}
+	logs := `see "mcplace logs ` + l.conn.instance().ID.Short() + `"`
+	select {
+	case err := <-exited:
+		if err == nil {
+			err = errors.New("exit status 0")
+		}
+		l.conn.end(fmt.Errorf("the server ended (%w): %s", err, logs))
+	case <-patience:
+		l.conn.end(fmt.Errorf("the server %s: %s", what, logs))
+	}
+}
+
+func (l *pipe) stop(ctx context.Context, grace time.Duration) (bool, error) {
+	forced, err := l.process.Stop(ctx, grace)
+	if err == nil {
+		<-l.done
+	}
+	return forced, err
+}

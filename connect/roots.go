@@ -1,0 +1,93 @@
+package connect
+
+import (
+	"context"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"strings"
+
+	"github.com/mcplace/mcplace/internal/wire"
+)
+
+const (
+	// maxRootRounds bounds how often one call may ask for nothing but roots.
+	maxRootRounds = 4
+	// owedPrefix marks a requestState that wraps the server's own.
+	owedPrefix = "mcplace-roots:"
+)
+
+// owed is what a wrapped requestState holds: the keys under which the server
+// asked for roots. A client that forges it can only get the server our roots.
+type owed struct {
+	Keys  []string        `json:"keys"`
+	State json.RawMessage `json:"state,omitempty"`
+}
+
+func (c *Conn) rootsResult() wire.Object {
+	roots := make([][]byte, len(c.roots))
+	for i, uri := range c.roots {
+		roots[i] = wire.Object{}.Add("uri", wire.Quote(uri)).JSON()
+	}
+	return wire.Object{}.Add("roots", wire.Array(roots))
+}
+
+// callWithRoots keeps a modern server's roots the lease's. A client that offers
+// roots is asked as usual, but its answer is replaced: it must not widen what
+// the server may touch. For any other client the question is answered here.
+func (c *Conn) callWithRoots(ctx context.Context, req Request, params, meta wire.Object, retry Retry) (wire.Object, error) {
+	if !c.peer.Load().modern || len(c.roots) == 0 && !c.instance().Entry.NoRoots {
+		return c.do(ctx, req, params, meta, retry)
+	}
+	for range maxRootRounds {
+		result, err := c.do(ctx, req, c.withOurRoots(params), meta, retry)
+		if err != nil || result.Text("resultType") != "input_required" || meta.Object(wire.MetaCapabilities).Has("roots") {
+			return result, err
+		}
+		debt := owed{State: result.Get("requestState")}
+		var others wire.Object
+		for _, q := range result.Object("inputRequests") {
+			if question, _ := wire.ParseObject(q.Value); question.Text("method") == "roots/list" {
+				debt.Keys = append(debt.Keys, string(q.Name))
+			} else {
+				others = append(others, q)
+			}
+		}
+		if len(debt.Keys) == 0 {
+			return result, nil
+		}
+		packed, _ := json.Marshal(debt)
+		state := wire.Quote(owedPrefix + base64.RawURLEncoding.EncodeToString(packed))
+		if len(others) > 0 {
+			return result.With("inputRequests", others.JSON()).With("requestState", state), nil
+		}
+		params = params.Without("inputResponses").With("requestState", state)
+	}
+	return nil, &CallError{Delivery: Answered, Err: errors.New("the server keeps asking for roots that it was given")}
+}
+
+// withOurRoots returns params with our roots as the answer to every question for roots.
+func (c *Conn) withOurRoots(params wire.Object) wire.Object {
+	var answers wire.Object
+	for _, a := range params.Object("inputResponses") {
+		if answer, _ := wire.ParseObject(a.Value); len(answer.Without("roots")) < len(answer) {
+			a.Value = c.rootsResult().JSON()
+		}
+		answers = append(answers, a)
+	}
+	if packed, ok := strings.CutPrefix(params.Text("requestState"), owedPrefix); ok {
+		var debt owed
+		if data, err := base64.RawURLEncoding.DecodeString(packed); err == nil && json.Unmarshal(data, &debt) == nil {
+			if params = params.Without("requestState"); debt.State != nil {
+				params = params.Add("requestState", debt.State)
+			}
+			for _, key := range debt.Keys {
+				answers = answers.Add(key, c.rootsResult().JSON())
+			}
+		}
+	}
+	if params = params.Without("inputResponses"); len(answers) > 0 {
+		params = params.Add("inputResponses", answers.JSON())
+	}
+	return params
+}

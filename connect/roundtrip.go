@@ -1,0 +1,189 @@
+package connect
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/mcplace/mcplace/internal/wire"
+)
+
+// maxBacklog bounds the notifications that wait for one slow caller, in bytes.
+// Later ones are dropped; the answer never is.
+const maxBacklog = 4 << 20
+
+// A call is one request on its way.
+type call struct {
+	id       uint64
+	peer     *peer // the handshake that it was written for
+	msg      wire.Message
+	data     []byte // msg as JSON
+	progress []byte // the caller's own progress token
+	notify   func(method string, params json.RawMessage)
+	ask      func(ctx context.Context, method string, params json.RawMessage) (json.RawMessage, error)
+	pause    *pause
+	wake     chan struct{}
+
+	mu      sync.Mutex
+	backlog []note
+	size    int
+	moved   bool // there was progress
+	answer  wire.Message
+	err     error
+}
+
+type note struct {
+	method string
+	params []byte
+}
+
+// A pause holds timeouts while a person or a model is answering the server.
+type pause struct {
+	open   atomic.Int32
+	closed atomic.Int64 // when the last question ended, in Unix nanoseconds
+}
+
+func (p *pause) left(timeout time.Duration) time.Duration {
+	if p.open.Load() > 0 {
+		return timeout
+	}
+	return timeout - time.Since(time.Unix(0, p.closed.Load()))
+}
+
+// update changes the call under its lock and wakes its caller. It never blocks,
+// so one slow caller holds up no other. Once the call is settled it does nothing.
+func (call *call) update(change func()) {
+	call.mu.Lock()
+	if call.answer.Kind == 0 && call.err == nil {
+		change()
+	}
+	call.mu.Unlock()
+	select {
+	case call.wake <- struct{}{}:
+	default:
+	}
+}
+
+// fail settles the call with err. A [*CallError] sets the delivery itself.
+func (call *call) fail(err error) { call.update(func() { call.err = err }) }
+
+func (call *call) settle(answer wire.Message) { call.update(func() { call.answer = answer }) }
+
+func (call *call) post(method string, params wire.Object) {
+	call.update(func() {
+		call.moved = call.moved || method == "notifications/progress"
+		if call.notify != nil && call.size < maxBacklog {
+			n := note{method, params.JSON()}
+			call.backlog, call.size = append(call.backlog, n), call.size+len(n.params)+len(method)
+		}
+	})
+}
+
+// roundTrip sends call and waits for its end. A timeout of 0 waits for ever.
+func (c *Conn) roundTrip(ctx context.Context, call *call, timeout time.Duration) (wire.Object, error) {
+	if err := c.register(ctx, call); err != nil {
+		return nil, &CallError{Delivery: NotSent, Err: err}
+	}
+	finish := c.link.request(ctx, call)
+	answer, abandoned, err := call.await(ctx, timeout)
+	c.mu.Lock()
+	delete(c.calls, call.id)
+	c.mu.Unlock()
+	sent := finish()
+	if abandoned && sent && call.msg.Method != "initialize" && call.msg.Method != "server/discover" {
+		go c.notify("notifications/cancelled", wire.Object{}.Add("requestId", call.msg.ID))
+	}
+
+	switch failed, typed := errors.AsType[*CallError](err); {
+	case typed:
+		return nil, &CallError{Delivery: failed.Delivery, Answer: failed.Answer, Err: c.clean(failed.Err)}
+	case err != nil && sent:
+		return nil, &CallError{Delivery: Sent, Err: c.clean(err)}
+	case err != nil:
+		return nil, &CallError{Delivery: NotSent, Err: c.clean(err)}
+	case answer.Kind == wire.Error:
+		return nil, &CallError{Delivery: Answered, Answer: c.stamp(answer.Body), Err: rpcError(answer.Body)}
+	}
+	return answer.Body, nil
+}
+
+func (c *Conn) register(ctx context.Context, call *call) error {
+	if limit := c.maxMessage(); len(call.data) > limit {
+		return &wire.TooLongError{Size: len(call.data), Limit: limit}
+	}
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.life.Err() != nil {
+		return context.Cause(c.life)
+	}
+	c.calls[call.id] = call
+	return nil
+}
+
+// await passes on the call's notifications until it is settled or abandoned.
+func (call *call) await(ctx context.Context, timeout time.Duration) (answer wire.Message, abandoned bool, err error) {
+	timer := time.NewTimer(timeout)
+	defer timer.Stop()
+	expired := timer.C
+	if timeout == 0 {
+		expired = nil
+	}
+	for {
+		select {
+		case <-ctx.Done():
+			return answer, true, context.Cause(ctx)
+		case <-expired:
+			if left := call.pause.left(timeout); left > 0 {
+				timer.Reset(left)
+			} else if len(call.wake) == 0 {
+				return answer, true, timeoutError(timeout)
+			} else {
+				timer.Reset(0) // first see what came while the caller was busy
+			}
+		case <-call.wake:
+			call.mu.Lock()
+			backlog, moved := call.backlog, call.moved
+			answer, err = call.answer, call.err
+			call.backlog, call.size, call.moved = nil, 0, false
+			call.mu.Unlock()
+			for _, n := range backlog {
+				call.notify(n.method, n.params)
+			}
+			if answer.Kind != 0 || err != nil {
+				return answer, false, err
+			}
+			if moved {
+				timer.Reset(timeout)
+			}
+		}
+	}
+}
+
+// A timeoutError is a [context.DeadlineExceeded] that names the setting.
+type timeoutError time.Duration
+
+func (e timeoutError) Error() string {
+	return fmt.Sprintf(`there was no answer or progress for %v, the server's "timeout"`, time.Duration(e))
+}
+
+func (timeoutError) Unwrap() error { return context.DeadlineExceeded }
+
+// notify sends a notification that nobody waits for.
+func (c *Conn) notify(method string, params wire.Object) {
+	c.post(wire.Message{Kind: wire.Notification, Method: method, Body: params})
+}
+
+func (c *Conn) post(m wire.Message) {
+	ctx, cancel := context.WithTimeout(c.life, 30*time.Second)
+	defer cancel()
+	if err := c.link.send(ctx, m); err != nil && c.life.Err() == nil {
+		c.log.Debug("a message to the server was lost", "method", m.Method, "error", c.clean(err))
+	}
+}

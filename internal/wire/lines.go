@@ -1,0 +1,86 @@
+package wire
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"slices"
+	"sync"
+)
+
+// A TooLongError reports a line past the limit. The line was skipped.
+type TooLongError struct {
+	Size, Limit int
+	// ID is the numeric id of the answer that the line held, if it could be told.
+	ID []byte
+}
+
+func (e *TooLongError) Error() string {
+	return fmt.Sprintf("a message of %d bytes is over the limit of %d: ask for less, or raise limits.maxMessageBytes", e.Size, e.Limit)
+}
+
+// A LineReader reads newline-delimited messages in bounded memory.
+type LineReader struct {
+	r     *bufio.Reader
+	limit func() int
+}
+
+// NewLineReader reads lines from r of at most limit() bytes.
+func NewLineReader(r io.Reader, limit func() int) *LineReader {
+	return &LineReader{bufio.NewReaderSize(r, 16<<10), limit}
+}
+
+// Long lines are gathered here, so that an idle reader holds no large buffer.
+var gather = sync.Pool{New: func() any { return new([]byte) }}
+
+// Next returns the next line, trimmed, in memory of its own. After a
+// [*TooLongError] it can be called again.
+func (l *LineReader) Next() ([]byte, error) {
+	part, err := l.r.ReadSlice('\n')
+	if errors.Is(err, bufio.ErrBufferFull) {
+		buf := gather.Get().(*[]byte)
+		defer gather.Put(buf)
+		for *buf = append((*buf)[:0], part...); errors.Is(err, bufio.ErrBufferFull) && len(*buf) <= l.limit(); {
+			part, err = l.r.ReadSlice('\n')
+			*buf = append(*buf, part...)
+		}
+		part = *buf
+	}
+	if errors.Is(err, bufio.ErrBufferFull) || len(bytes.TrimSpace(part)) > l.limit() {
+		return nil, l.skip(part, err)
+	}
+	if len(part) == 0 {
+		return nil, err
+	}
+	return bytes.Clone(bytes.TrimSpace(part)), nil
+}
+
+// An answer's id stands before its payload or after it.
+var (
+	idFirst = regexp.MustCompile(`^\s*\{\s*(?:"jsonrpc"\s*:\s*"2.0"\s*,\s*)?"id"\s*:\s*(\d+)\s*,\s*(?:"jsonrpc"\s*:\s*"2.0"\s*,\s*)?"(?:result|error)"`)
+	idLast  = regexp.MustCompile(`,\s*"id"\s*:\s*(\d+)\s*(?:,\s*"jsonrpc"\s*:\s*"2.0"\s*)?\}\s*$`)
+	answer  = regexp.MustCompile(`^\s*\{\s*(?:"jsonrpc"\s*:\s*"2.0"\s*,\s*)?"(?:result|error)"`)
+)
+
+// skip reads to the end of the line that begins with start, keeping only its ends.
+func (l *LineReader) skip(start []byte, err error) error {
+	const keep = 128
+	e := &TooLongError{Size: len(start), Limit: l.limit()}
+	head := bytes.Clone(start[:min(keep, len(start))])
+	tail := bytes.Clone(start[max(0, len(start)-keep):])
+	for errors.Is(err, bufio.ErrBufferFull) {
+		var part []byte
+		part, err = l.r.ReadSlice('\n')
+		e.Size += len(part)
+		tail = slices.Concat(tail[max(0, len(tail)-keep):], part[max(0, len(part)-keep):])
+	}
+	if m := idFirst.FindSubmatch(head); m != nil {
+		e.ID = m[1]
+	} else if m := idLast.FindSubmatch(tail); m != nil && answer.Match(head) {
+		e.ID = m[1]
+	}
+	return e
+}

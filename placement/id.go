@@ -1,0 +1,121 @@
+package placement
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/mcplace/mcplace/internal/digest"
+	"github.com/mcplace/mcplace/placement/config"
+)
+
+// IDs are stored in users' golden files, so nothing here may change what an
+// existing input hashes to. A new field is hashed only when it is set.
+const idVersion = "mcplace instance 1"
+
+// A field is one named part of an ID, as a list of strings.
+type field struct {
+	name  string
+	value []string
+}
+
+// hashID hashes an instance. What many instances have in common comes already
+// hashed, as target; where is the rest of the spec's fields.
+func hashID(d *digest.Fields, in *Instance, kind string, target ID, where place) ID {
+	d.String(idVersion)
+	d.String(string(in.Source))
+	d.String(in.Server)
+	d.String(in.Session)
+	d.String(in.Location.Env)
+	d.String(in.Location.Cwd)
+	d.String(in.RunsOn)
+	d.Int(int64(in.Entry.Timeout))
+	d.Bool(in.Entry.NoRoots)
+	d.String(kind)
+	d.Digest(target)
+	d.String(where.cwd)
+	d.String(where.envFile)
+	d.String(where.base)
+	d.String(where.revision)
+	return d.Sum()
+}
+
+// place is the part of a program's spec that depends on where it runs.
+type place struct{ cwd, envFile, base, revision string }
+
+func hashFields(fields []field) ID {
+	var d digest.Fields
+	for _, f := range fields {
+		if len(f.value) > 0 {
+			d.String(f.name)
+			d.Strings(f.value)
+		}
+	}
+	return d.Sum()
+}
+
+// Definition hashes the server's entry as written and the machine it runs on.
+// Instances with one Definition are the same server in different directories.
+func (in Instance) Definition() ID {
+	fields := append(entryFields(in.Entry), text("source", string(in.Source)), text("runsOn", in.RunsOn))
+	if r, ok := in.Connect.(*Remote); ok {
+		fields = append(fields, text("revision", r.Revision))
+	}
+	return hashFields(fields)
+}
+
+// entryFields lists what an entry says about its server, before any path is resolved.
+func entryFields(s *config.Server) []field {
+	p := Program{Command: s.Command, Args: s.Args, Env: s.Env}
+	h := HTTP{URL: s.URL, Type: s.Type, Headers: s.Headers, HeadersHelper: s.HeadersHelper, OAuth: s.OAuth}
+	return slices.Concat(p.target(), h.fields(), []field{text("cwd", s.Cwd), text("envFile", s.EnvFile), flag("roots", s.NoRoots)})
+}
+
+// target lists the fields of a program that seldom depend on where it runs.
+func (p *Program) target() []field {
+	return []field{text("command", p.Command), {"args", p.Args}, pairs("env", p.Env)}
+}
+
+func (h *Host) fields() []field {
+	return append(h.target(), text("cwd", h.Cwd), text("envFile", h.EnvFile), field{"roots", h.Roots})
+}
+
+func (r *Remote) fields() []field {
+	return append(r.target(), text("cwd", r.Cwd), text("envFile", r.EnvFile), text("base", r.Base), text("revision", r.Revision))
+}
+
+func (h *HTTP) fields() []field {
+	port := ""
+	if h.OAuth.CallbackPort != 0 {
+		port = strconv.Itoa(h.OAuth.CallbackPort)
+	}
+	return []field{
+		text("url", h.URL), text("type", string(h.Type)), pairs("headers", h.Headers), text("headersHelper", h.HeadersHelper),
+		flag("oauth", h.OAuth.Disabled), text("oauth.clientId", h.OAuth.ClientID), text("oauth.clientSecret", h.OAuth.ClientSecret),
+		{"oauth.scopes", h.OAuth.Scopes}, flag("oauth.grant", h.OAuth.ClientCredentials), text("oauth.callbackPort", port),
+	}
+}
+
+func (*Unplaced) fields() []field { return nil }
+
+func text(name, s string) field {
+	if s == "" {
+		return field{name: name}
+	}
+	return field{name, []string{s}}
+}
+
+func flag(name string, set bool) field {
+	if !set {
+		return field{name: name}
+	}
+	return text(name, "set")
+}
+
+func pairs(name string, m map[string]string) field {
+	f := field{name: name}
+	for _, k := range slices.Sorted(maps.Keys(m)) {
+		f.value = append(f.value, k, m[k])
+	}
+	return f
+}

@@ -1,0 +1,125 @@
+package placement
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/mcplace/mcplace/internal/redact"
+	"github.com/mcplace/mcplace/lease"
+	"github.com/mcplace/mcplace/lease/secret"
+	"github.com/mcplace/mcplace/placement/config"
+)
+
+type instanceJSON struct {
+	ID        ID              `json:"id"`
+	Server    string          `json:"server"`
+	Source    Source          `json:"source"`
+	Session   string          `json:"session,omitempty"`
+	Location  *lease.Location `json:"location"`
+	RunsOn    string          `json:"runsOn"`
+	TimeoutMs float64         `json:"timeoutMs,omitempty"`
+	Kept      bool            `json:"kept"`
+	Connect   connectJSON     `json:"connect"`
+}
+
+// connectJSON has the fields of all four kinds. Empty lists are shown for the
+// kinds that have them, and nil ones left out.
+type connectJSON struct {
+	Kind          string            `json:"kind"`
+	Environment   string            `json:"environment,omitempty"`
+	Revision      string            `json:"revision,omitempty"`
+	Command       string            `json:"command,omitempty"`
+	Args          []string          `json:"args,omitzero"`
+	Env           map[string]string `json:"env,omitzero"`
+	EnvFile       string            `json:"envFile,omitempty"`
+	Cwd           string            `json:"cwd,omitempty"`
+	Base          string            `json:"base,omitempty"`
+	Roots         []string          `json:"roots,omitzero"`
+	HostVariables *bool             `json:"hostVariables,omitempty"`
+	URL           string            `json:"url,omitempty"`
+	Type          config.Transport  `json:"type,omitempty"`
+	Headers       map[string]string `json:"headers,omitzero"`
+	HeadersHelper string            `json:"headersHelper,omitempty"`
+	OAuth         *bool             `json:"oauth,omitempty"`
+	Reason        string            `json:"reason,omitempty"`
+}
+
+// MarshalJSON writes the instance as mcplace plan does. It masks the literal
+// values in env and headers, a headers helper, and what is listed in "secrets"
+// or looks like a credential in the command line or the URL.
+func (in Instance) MarshalJSON() ([]byte, error) {
+	out := instanceJSON{ID: in.ID, Server: in.Server, Source: in.Source, Session: in.Session, RunsOn: in.RunsOn, Kept: in.Kept}
+	if in.Location != (lease.Location{}) {
+		out.Location = &in.Location
+	}
+	if in.Connect == nil || in.Entry == nil {
+		return nil, fmt.Errorf("the instance of %q is incomplete", in.Server)
+	}
+	out.TimeoutMs = float64(in.Entry.Timeout) / float64(time.Millisecond)
+	c := &out.Connect
+	c.Kind = in.Connect.Kind()
+	program := func(p Program) {
+		c.Command, c.Args, c.Env = redact.Text(p.Command), redact.Args(p.Args), redact.Values(p.Env)
+		c.EnvFile, c.Cwd, c.HostVariables = p.EnvFile, p.Cwd, &p.HostVariables
+		for name, value := range p.Env { // a secret's value may stand in args as well
+			for i := 0; len(value) >= 8 && (redact.Name(name) || slices.Contains(in.Entry.Secrets, name)) && i < len(c.Args); i++ {
+				c.Args[i] = strings.ReplaceAll(c.Args[i], value, redact.Value(value))
+			}
+		}
+	}
+	switch spec := in.Connect.(type) {
+	case *Host:
+		program(spec.Program)
+		c.Roots = append([]string{}, spec.Roots...)
+	case *Remote:
+		program(spec.Program)
+		c.Environment, c.Revision, c.Base = in.RunsOn, spec.Revision, spec.Base
+	case *HTTP:
+		c.URL, c.Type, c.Headers, c.OAuth = redact.Text(spec.URL), spec.Type, redact.Values(spec.Headers), new(!spec.OAuth.Disabled)
+		if spec.HeadersHelper != "" {
+			c.HeadersHelper = secret.Mask
+		}
+	case *Unplaced:
+		c.Reason = spec.Reason
+	}
+	var b bytes.Buffer
+	enc := json.NewEncoder(&b)
+	enc.SetEscapeHTML(false)
+	err := enc.Encode(out)
+	return b.Bytes(), err
+}
+
+// UnmarshalJSON reads what MarshalJSON wrote. That is enough for [Diff] and
+// [Placement.Choices], and not enough to start the instance.
+func (in *Instance) UnmarshalJSON(data []byte) error {
+	var j instanceJSON
+	if err := json.Unmarshal(data, &j); err != nil {
+		return err
+	}
+	*in = Instance{
+		ID: j.ID, Slot: Slot{Source: j.Source, Server: j.Server, Session: j.Session}, RunsOn: j.RunsOn, Kept: j.Kept,
+		Entry: &config.Server{Timeout: time.Duration(j.TimeoutMs * float64(time.Millisecond))},
+	}
+	if j.Location != nil {
+		in.Location = *j.Location
+	}
+	c := j.Connect
+	program := Program{Command: c.Command, Args: c.Args, Env: c.Env, EnvFile: c.EnvFile, Cwd: c.Cwd, HostVariables: j.Source == SourceOwner}
+	switch c.Kind {
+	case "host":
+		in.Connect = &Host{Program: program, Roots: c.Roots}
+	case "remote":
+		in.Connect = &Remote{Program: program, Revision: c.Revision, Base: c.Base}
+	case "http":
+		in.Connect = &HTTP{URL: c.URL, Type: c.Type, Headers: c.Headers, HeadersHelper: c.HeadersHelper, OAuth: config.OAuth{Disabled: c.OAuth == nil || !*c.OAuth}}
+	case "unplaced":
+		in.Connect = &Unplaced{c.Reason}
+	default:
+		return fmt.Errorf("the instance of %q has the unknown kind %q", j.Server, c.Kind)
+	}
+	return nil
+}
