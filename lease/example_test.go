@@ -3,7 +3,6 @@ package lease_test
 import (
 	"context"
 	"fmt"
-	"log"
 	"time"
 
 	"github.com/mcplace/mcplace/lease"
@@ -25,12 +24,12 @@ func Example() {
 	for _, req := range []lease.Request{first, second} {
 		s, err := store.Set(ctx, req)
 		if err != nil {
-			log.Fatal(err)
+			panic(err)
 		}
 		fmt.Println("generation", s.Generation, "leases", s.Leases()[0].Location)
 	}
 	if err := store.Release(ctx, "s1", second.Holder); err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 
 	// The first worker wakes up late. The fence is still there.

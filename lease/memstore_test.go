@@ -38,7 +38,9 @@ func TestJournalFollowsASessionsLife(t *testing.T) {
 
 		next, stop := iter.Pull2(store.Watch(t.Context()))
 		defer stop()
-		next()
+		if u, err, _ := next(); err != nil || len(u.Sessions) != 0 {
+			t.Errorf("after the expiry a watch has %+v, %v", u, err)
+		}
 		if r := <-written; r.Nonce != "" || time.Since(ended) != lease.FenceTTL {
 			t.Errorf("after %v the journal got %+v, want the zero Record after a day", time.Since(ended), r)
 		}
@@ -88,9 +90,9 @@ func TestRestoreGivesGrace(t *testing.T) {
 			live int
 		}{{time.Minute - 1, 3}, {1, 2}, {59*time.Minute - 1, 2}, {1, 1}, {100 * time.Hour, 1}} {
 			wait(step.wait)
-			for u := range store.Watch(t.Context()) {
-				if len(u.Sessions) != step.live {
-					t.Fatalf("%d sessions, want %d", len(u.Sessions), step.live)
+			for u, err := range store.Watch(t.Context()) {
+				if err != nil || len(u.Sessions) != step.live {
+					t.Fatalf("%d sessions, want %d (error: %v)", len(u.Sessions), step.live, err)
 				}
 				break
 			}

@@ -101,7 +101,8 @@ func watchEndsWithContext(t *subject) {
 		}
 		cancel()
 	}
-	for range t.store.Watch(t.Context()) {
+	for _, err := range t.store.Watch(t.Context()) {
+		t.is("a watch that its reader leaves", err, nil)
 		break
 	}
 	t.watch().sees(t.set(request("s", 1, "")))

@@ -1,0 +1,170 @@
+package etcdstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+	"sync"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc"
+)
+
+const reconnectPause = 100 * time.Millisecond
+
+// A feed passes the events of the Store's one etcd watch on to its watchers,
+// and drops the vars that they end. One lock covers both, so that a watcher
+// never finds the vars gone before it has the event.
+type feed struct {
+	mu       sync.Mutex
+	revision int64 // of the last event
+	watches  map[*watch]struct{}
+	vars     map[string]map[string]*heldVars // by session and id
+}
+
+// A change is what became of a session. One that ended has only a Revision.
+type change struct {
+	name string
+	stored
+}
+
+func (f *feed) publish(changes []change) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, c := range changes {
+		f.revision = c.Revision
+		f.dropLocked(c.name, func(id string, h *heldVars) bool { return id != c.VarsID && h.after < c.Revision })
+		for w := range f.watches {
+			w.pending[c.name] = c.stored
+			signal(w.wake)
+		}
+	}
+}
+
+// skip has the watchers list again, because the events up to revision are lost.
+func (f *feed) skip(revision int64) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.revision = revision
+	for w := range f.watches {
+		w.gap = true
+		signal(w.wake)
+	}
+}
+
+func (f *feed) fail(err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for w := range f.watches {
+		w.err = err
+		signal(w.wake)
+	}
+}
+
+// A follower keeps the feed's etcd watch open.
+type follower struct {
+	*Store
+	client    pb.WatchClient
+	seen      int64     // every event up to this revision has been published
+	compacted bool      // etcd no longer has the events after seen
+	lost      time.Time // when the watch was last open
+}
+
+func (s *Store) follow(revision int64) {
+	f := follower{Store: s, client: pb.NewWatchClient(s.conn), seen: revision, lost: time.Now()}
+	for err := f.stream(); ; err = f.resume() {
+		if time.Since(f.lost) >= s.timeout && s.life.Err() == nil {
+			s.feed.fail(fmt.Errorf("watching etcd: %w", err))
+		}
+		select {
+		case <-time.After(reconnectPause):
+		case <-s.life.Done():
+			return
+		}
+	}
+}
+
+func (f *follower) resume() error {
+	revision, err := f.checkFormat(f.life)
+	if err != nil {
+		return err
+	}
+	if revision < f.seen {
+		f.feed.fail(errors.New("etcd went back to an earlier revision, as after a restore"))
+	}
+	if revision < f.seen || f.compacted {
+		f.seen, f.compacted = revision, false
+		f.feed.skip(revision)
+		signal(f.reaper.wake)
+	}
+	return f.stream()
+}
+
+// stream publishes events until the watch breaks.
+//
+// It starts at the revision that it has seen, and not the next. Some releases of
+// etcd accept a watch from the very revision of a compaction, and leave out a
+// deletion there. The client's own Watch resumes that way, and hides an outage.
+func (f *follower) stream() (err error) {
+	ctx, cancel := context.WithCancel(clientv3.WithRequireLeader(f.life))
+	defer cancel()
+	opening := time.AfterFunc(f.timeout, cancel)
+	defer func() {
+		if opening.Stop(); ctx.Err() != nil {
+			err = fmt.Errorf("no answer within %v", f.timeout)
+		}
+	}()
+	stream, err := f.client.Watch(ctx, grpc.WaitForReady(true), grpc.MaxCallRecvMsgSize(math.MaxInt32))
+	if err != nil {
+		return rpctypes.Error(err)
+	}
+	create := &pb.WatchCreateRequest{Key: []byte(f.sessions), RangeEnd: []byte(clientv3.GetPrefixRangeEnd(f.sessions)), StartRevision: f.seen}
+	_ = stream.Send(&pb.WatchRequest{RequestUnion: &pb.WatchRequest_CreateRequest{CreateRequest: create}}) // Recv has the cause of a failure
+	for open := false; ; open = true {
+		resp, err := stream.Recv()
+		if open {
+			f.lost = time.Now()
+		}
+		switch {
+		case err != nil:
+			return rpctypes.Error(err)
+		case resp.CompactRevision != 0:
+			f.compacted = true
+			return rpctypes.ErrCompacted
+		case resp.Canceled:
+			return fmt.Errorf("etcd ended the watch: %s", resp.CancelReason)
+		}
+		opening.Stop()
+		f.handle(resp.Events)
+	}
+}
+
+// handle takes the events of one response, which never splits a revision.
+func (f *follower) handle(events []*mvccpb.Event) {
+	var changes []change
+	for _, e := range events {
+		if e.Kv.ModRevision <= f.seen {
+			continue
+		}
+		c := change{name: strings.TrimPrefix(string(e.Kv.Key), f.sessions)}
+		c.Revision = e.Kv.ModRevision
+		if e.Type == mvccpb.PUT {
+			var err error
+			if c.stored, err = f.decodeSession(e.Kv); err != nil {
+				f.feed.fail(err)
+				continue
+			}
+		}
+		changes = append(changes, c)
+	}
+	if len(changes) > 0 {
+		f.seen = changes[len(changes)-1].Revision
+		f.feed.publish(changes)
+	}
+}

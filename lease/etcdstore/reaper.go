@@ -1,0 +1,133 @@
+package etcdstore
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"strings"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+)
+
+// etcd deletes all the keys of a lease at once, and stalls while it does.
+const fencesPerLease = 1000
+
+// A reaper hands out the etcd leases on which fences run out. It uses each for
+// one period, and grants it for that much longer than a fence must last.
+type reaper struct {
+	fenceTTL, period time.Duration
+	wake             chan struct{} // sweep now
+
+	turn    chan struct{} // held to use the fields below
+	id      clientv3.LeaseID
+	granted time.Time
+	uses    int
+}
+
+// fenceLease returns a lease, other than lost, that outlasts a fence set within the store's timeout.
+func (s *Store) fenceLease(ctx context.Context, lost clientv3.LeaseID) (clientv3.LeaseID, error) {
+	r := s.reaper
+	select {
+	case r.turn <- struct{}{}:
+		defer func() { <-r.turn }()
+	case <-ctx.Done():
+		return 0, ctx.Err()
+	}
+	now := time.Now()
+	age := max(now.Sub(r.granted), now.Round(0).Sub(r.granted)) // only the wall clock counts a suspension
+	if r.id == lost || age >= r.period || r.uses >= fencesPerLease {
+		grant, err := s.leases.Grant(ctx, seconds(r.fenceTTL+r.period+s.timeout))
+		if err != nil {
+			return 0, err
+		}
+		r.id, r.granted, r.uses = grant.ID, now, 0
+	}
+	r.uses++
+	return r.id, nil
+}
+
+// end deletes the session and starts its fence's time, unless st is out of date.
+func (s *Store) end(ctx context.Context, name string, st state) (bool, error) {
+	text, err := encode(fence{st.record.Holder, st.record.Superseded})
+	if err != nil {
+		return false, err
+	}
+	for id := clientv3.NoLease; ; {
+		if id, err = s.fenceLease(ctx, id); err != nil {
+			return false, err
+		}
+		resp, err := s.kv.Txn(ctx).If(st.unchanged...).Then(
+			clientv3.OpDelete(s.sessions+name),
+			clientv3.OpPut(s.fences+name, text, clientv3.WithLease(id)),
+		).Commit()
+		if !errors.Is(err, rpctypes.ErrLeaseNotFound) {
+			return err == nil && resp.Succeeded, err
+		}
+	}
+}
+
+func (s *Store) sweepForever() {
+	for {
+		pause := s.reaper.period
+		if errors.Join(s.sweepVars(s.life), s.sweepFences(s.life)) != nil {
+			pause = min(pause, time.Minute)
+		}
+		select {
+		case <-time.After(pause - rand.N(pause/4)):
+		case <-s.reaper.wake:
+		case <-s.life.Done():
+			return
+		}
+	}
+}
+
+// sweepFences starts the time of each fence whose session expired.
+func (s *Store) sweepFences(ctx context.Context) error {
+	live := map[string]bool{}
+	if _, err := s.scan(ctx, s.sessions, func(kv *mvccpb.KeyValue) error {
+		live[strings.TrimPrefix(string(kv.Key), s.sessions)] = true
+		return nil
+	}, clientv3.WithKeysOnly()); err != nil {
+		return err
+	}
+	_, err := s.scan(ctx, s.fences, func(kv *mvccpb.KeyValue) error {
+		name := strings.TrimPrefix(string(kv.Key), s.fences)
+		if kv.Lease != 0 || live[name] {
+			return nil
+		}
+		return s.call(ctx, func(ctx context.Context) error {
+			st, err := s.read(ctx, name)
+			if errors.Is(err, ErrDamaged) {
+				return nil // left for the operator; the session's own calls report it
+			}
+			if err == nil && !st.record.Ended.IsZero() {
+				_, err = s.end(ctx, name, st)
+			}
+			return err
+		})
+	})
+	return err
+}
+
+// sweepVars drops the vars that no event has: those of a write that failed, or
+// of a session that changed during a gap in the watch.
+func (s *Store) sweepVars(ctx context.Context) error {
+	for name, ids := range s.feed.settled() {
+		err := s.call(ctx, func(ctx context.Context) error {
+			st, err := s.read(ctx, name)
+			for _, id := range ids {
+				if err == nil && id != st.session.VarsID {
+					s.feed.drop(name, id)
+				}
+			}
+			return err
+		})
+		if err != nil && !errors.Is(err, ErrDamaged) {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,79 @@
+package etcdstore
+
+import (
+	"cmp"
+	"context"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc"
+)
+
+const renewStreams = 8
+
+// A renewer sends keep-alives over a few lasting streams. The client's
+// KeepAliveOnce opens one for each, and with a password it signs in again for
+// each stream, which costs etcd a bcrypt hash.
+type renewer struct {
+	life   context.Context
+	client pb.LeaseClient
+	idle   chan *renewStream
+}
+
+type renewStream struct {
+	stream pb.Lease_LeaseKeepAliveClient // nil until it is needed
+	cancel context.CancelFunc
+}
+
+func newRenewer(life context.Context, conn *grpc.ClientConn) *renewer {
+	r := &renewer{life, pb.NewLeaseClient(conn), make(chan *renewStream, renewStreams)}
+	for range renewStreams {
+		r.idle <- new(renewStream)
+	}
+	return r
+}
+
+func (r *renewer) renew(ctx context.Context, id clientv3.LeaseID) error {
+	var rs *renewStream
+	select {
+	case rs = <-r.idle:
+		defer func() { r.idle <- rs }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	reused := rs.stream != nil
+	ttl, err := r.send(ctx, rs, id)
+	if err != nil && reused && ctx.Err() == nil { // it may have broken while idle
+		ttl, err = r.send(ctx, rs, id)
+	}
+	switch {
+	case err != nil:
+		return cmp.Or(ctx.Err(), rpctypes.Error(err))
+	case ttl <= 0:
+		return rpctypes.ErrLeaseNotFound
+	}
+	return nil
+}
+
+func (r *renewer) send(ctx context.Context, rs *renewStream, id clientv3.LeaseID) (ttl int64, err error) {
+	streamCtx := r.life
+	if rs.stream == nil {
+		streamCtx, rs.cancel = context.WithCancel(r.life)
+	}
+	stop := context.AfterFunc(ctx, rs.cancel)
+	defer func() {
+		if !stop() || err != nil {
+			rs.cancel()
+			rs.stream = nil
+		}
+	}()
+	if rs.stream == nil {
+		if rs.stream, err = r.client.LeaseKeepAlive(clientv3.WithRequireLeader(streamCtx), grpc.WaitForReady(true)); err != nil {
+			return 0, err
+		}
+	}
+	_ = rs.stream.Send(&pb.LeaseKeepAliveRequest{ID: int64(id)}) // Recv has the cause of a failure
+	resp, err := rs.stream.Recv()
+	return resp.GetTTL(), err
+}
