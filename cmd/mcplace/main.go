@@ -76,6 +76,8 @@ func (a *app) root() *cobra.Command {
 	flags.BoolVar(&a.json, "json", false, "print JSON")
 	root.AddCommand(
 		a.planCommand(),
+		a.checkCommand(),
+		a.importCommand(),
 		a.versionCommand(),
 	)
 	return root

@@ -64,3 +64,13 @@ func (n *Node) Boolean() (value, ok bool) {
 	}
 	return n.Text == "true", n.Text == "true" || n.Text == "false"
 }
+
+// Clone returns a copy of n that shares nothing with it.
+func (n *Node) Clone() *Node {
+	c := *n
+	c.Items = make([]*Node, len(n.Items))
+	for i, item := range n.Items {
+		c.Items[i] = item.Clone()
+	}
+	return &c
+}
