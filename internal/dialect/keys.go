@@ -54,13 +54,18 @@ var (
 		"sandboxEnabled":       (*entry).sandbox,
 	}
 
-	knownKeys = slices.Concat(commonKeys, ownKeys, slices.Sorted(maps.Keys(renamedKeys)), slices.Sorted(maps.Keys(convertedKeys)))
+	clientKeys = slices.Concat(commonKeys, slices.Sorted(maps.Keys(renamedKeys)), slices.Sorted(maps.Keys(convertedKeys)))
 )
 
 func (e *entry) readKeys(n *node) {
+	seen := map[string]bool{}
 	for _, m := range n.Members() {
+		again := seen[m.Key]
+		seen[m.Key] = true
 		switch {
 		case m.Kind == jsonc.Null, slices.Contains(idleKeys, m.Key), strings.HasPrefix(m.Key, "//"):
+		case again && slices.Contains(clientKeys, m.Key):
+			e.errorf(m, "key %q is given twice: keep one", m.Key)
 		case m.Kind == jsonc.Object && (m.Key == "transport" || m.Key == "command"):
 			e.readKeys(m)
 		case m.Key == "path" && n.Key == "command":
@@ -83,7 +88,7 @@ func (e *entry) unknown(n *node) {
 	if at := strings.IndexAny(key, "=:"); at >= 0 { // a value may follow
 		key = key[:at+1] + "…"
 	}
-	if likely := spell.Nearest(n.Key, knownKeys); likely != "" && n.Key != "remote" {
+	if likely := spell.Nearest(n.Key, clientKeys); likely != "" && likely != "auth" && likely != "scopes" { // "author" and "scope" are no slips
 		e.errorf(n, "unknown key %q: did you mean %q?", key, likely)
 	} else if n.Kind == jsonc.Bool || n.Kind == jsonc.Array || !isBlank(n) {
 		e.warnf(n, "%.64q is not carried over: mcplace has no such setting", key)
@@ -121,12 +126,15 @@ func (e *entry) disabled(n *node) {
 }
 
 func (e *entry) duration(key string, n *node, u unit) {
-	value, err := strconv.ParseFloat(n.Text, 64)
-	switch {
+	value, err := strconv.ParseFloat(strings.TrimSpace(n.Text), 64)
+	switch valid := err == nil && value >= 0 && !math.IsInf(value, 0); {
 	case n.Kind == jsonc.Object:
 		e.warnf(n, `%q is not carried over: set "timeout" and "startTimeout", in seconds`, n.Key)
 		return
-	case err != nil || value < 0 || math.IsNaN(value) || math.IsInf(value, 0):
+	case !valid && u == milliseconds:
+		e.errorf(n, "%q must be a number of milliseconds", n.Key)
+		return
+	case !valid:
 		e.put(key, n, n)
 		return
 	case value == 0:

@@ -1,6 +1,8 @@
 package dialect
 
 import (
+	"bytes"
+	"cmp"
 	"errors"
 	"slices"
 	"strconv"
@@ -14,18 +16,18 @@ import (
 
 var tomlFile = jsonc.Limits{Bytes: 1 << 20}
 
-// parseTOML returns the tree that the same file would have in JSON.
+// parseTOML returns the tree that the same file would have in JSON, or nil for a blank one.
 func parseTOML(data []byte) (*node, *jsonc.Error) {
 	if err := tomlFile.CheckSize(data); err != nil {
 		return nil, err
 	}
 	text, err := jsonc.Decode(data)
-	if err != nil {
+	if err != nil || len(bytes.TrimSpace(text)) == 0 {
 		return nil, err
 	}
 	// The decoder checks what the parser, which alone knows positions, does not: that no key is defined twice.
 	if err := toml.Unmarshal(text, new(struct{})); err != nil {
-		return nil, explainTOML(err)
+		return nil, explainTOML(text, err)
 	}
 
 	b := tomlBuilder{members: map[tomlKey]*node{}}
@@ -52,12 +54,15 @@ func parseTOML(data []byte) (*node, *jsonc.Error) {
 	return root, nil
 }
 
-func explainTOML(err error) *jsonc.Error {
-	line := 0
-	if decodeErr, ok := errors.AsType[*toml.DecodeError](err); ok {
-		line, _ = decodeErr.Position()
-	}
+func explainTOML(text []byte, err error) *jsonc.Error {
 	message, _, _ := strings.Cut(strings.TrimPrefix(err.Error(), "toml: "), ": ") // a value may follow
+	var line, column int
+	if decodeErr, ok := errors.AsType[*toml.DecodeError](err); ok {
+		line, column = decodeErr.Position()
+	}
+	if lines := strings.Split(string(text), "\n"); line > 0 && line <= len(lines) && column <= len(lines[line-1]) {
+		message = cmp.Or(jsonc.Pasted(lines[line-1][column-1:]), message)
+	}
 	return &jsonc.Error{Line: line, Message: "not valid TOML: " + message}
 }
 

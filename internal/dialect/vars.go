@@ -25,6 +25,7 @@ var (
 )
 
 // rewriteVars turns the client's references into ours, in every value that may hold one.
+// Numbers and booleans that stand for text become text.
 func (e *entry) rewriteVars() {
 	for _, key := range []string{"command", "args", "env", "envFile", "cwd", "url", "headers", "oauth"} {
 		m := e.out.Get(key)
@@ -32,6 +33,9 @@ func (e *entry) rewriteVars() {
 			continue
 		}
 		for _, n := range append([]*node{m}, m.Items...) {
+			if n != m && n.Scalar() && key != "oauth" {
+				n.Kind = jsonc.String
+			}
 			if n.Kind == jsonc.String {
 				n.Text = e.rewrite(n, key)
 			}

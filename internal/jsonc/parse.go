@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/tailscale/hujson"
 )
@@ -120,16 +121,16 @@ func cause(message, rest string) string {
 		return `a string holds a tab: write it as \t`
 	case bad && begins(`"`):
 		return `a string has a bad escape or a control character: write each backslash twice, as in "C:\\tools"`
+	case bad && begins("NaN", "Infinity", "-Infinity", "undefined"):
+		return "JSON has no NaN, Infinity or undefined: write a number, or remove the key"
 	case bad:
 		return "keys and text need double quotes; only numbers, true, false and null go without"
-	case begins("'", "“", "”", "„", "‘", "’"):
-		return `use straight double quotes (")`
-	case begins("\u00a0", "\u200b", "\u202f", "\u3000", "\ufeff"):
-		return "an invisible character, such as a no-break space, stands here: replace it with a space"
+	case Pasted(rest) != "":
+		return Pasted(rest)
+	case begins("'"):
+		return `use double quotes (")`
 	case begins("#"):
 		return "comments begin with //"
-	case begins("```"):
-		return "remove the Markdown fence"
 	case begins(":") && strings.HasSuffix(message, "after top-level value"):
 		return "the outer { and } are missing"
 	case strings.HasSuffix(message, "after top-level value"):
@@ -138,6 +139,19 @@ func cause(message, rest string) string {
 		return "a comma or a closing bracket is missing before this point"
 	}
 	return message
+}
+
+// Pasted names what copying from a page has left at the start of s, or is "".
+func Pasted(s string) string {
+	switch first, _ := utf8.DecodeRuneInString(s); {
+	case strings.ContainsRune("“”„‘’", first):
+		return `use straight double quotes (")`
+	case strings.ContainsRune("\u00a0\u200b\u202f\u3000\ufeff", first):
+		return "an invisible character, such as a no-break space, stands here: replace it with a space"
+	case first == '`':
+		return "remove the Markdown fence"
+	}
+	return ""
 }
 
 // A builder counts lines as it visits values in the order of the text.

@@ -64,6 +64,10 @@ func (r *reader) topLevel(root *node, limits *reader) {
 		if slices.Contains(topKeys, m.Key) || m.Kind == jsonc.Null || isNote(m.Key) {
 			continue
 		}
+		if len(r.problems)+len(limits.problems) >= maxProblems {
+			r.errorf(m, "the file has more than %d unknown keys: to convert another client's file, run mcplace import", maxProblems)
+			return
+		}
 		key, limit := quoteKey(m.Key), spell.Nearest(m.Key, limitFields.keys())
 		switch likely := spell.Nearest(m.Key, topKeys); {
 		case m.Get("command") != nil || m.Get("url") != nil:

@@ -49,6 +49,8 @@ func (f fields[T]) keys() []string { return slices.Sorted(maps.Keys(f)) }
 func (f fields[T]) read(r *reader, n *node, into *T, hint func(key string) string) {
 	for _, m := range r.members(n) {
 		switch read := f[m.Key]; {
+		case r.failed && len(r.problems) >= maxProblems:
+			return
 		case m.Kind == jsonc.Null || isNote(m.Key):
 		case read != nil:
 			read(r, m, into)
@@ -88,7 +90,7 @@ func (r *reader) members(n *node) []*node {
 	}
 	seen := make(map[string]bool, len(n.Items))
 	for _, m := range n.Items {
-		if seen[m.Key] && !isNote(m.Key) {
+		if seen[m.Key] && m.Key != "//" {
 			r.errorf(m, "key %s is given twice: keep one", quoteKey(m.Key))
 		}
 		seen[m.Key] = true
