@@ -1,0 +1,160 @@
+package reconcile
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"iter"
+	"slices"
+	"sync"
+
+	"github.com/mcplace/mcplace/placement"
+)
+
+// minBacklog is how many events wait for a subscriber before outdated ones are dropped.
+const minBacklog = 1024
+
+type subscriber struct {
+	backlog []Event
+	limit   int
+	more    signal
+}
+
+// Events yields an event with All set, and then each change, until ctx ends or
+// the loop has shut down. A slow reader holds up nothing: it may miss a change,
+// but never the latest one of an instance or a session.
+func (l *Loop[C]) Events(ctx context.Context) iter.Seq[Event] {
+	return func(yield func(Event) bool) {
+		l.mu.Lock()
+		sub := l.subscribe()
+		l.mu.Unlock()
+		l.drain(ctx, sub, yield)
+	}
+}
+
+func (l *Loop[C]) subscribe() *subscriber {
+	sub := &subscriber{backlog: []Event{{All: true}}, limit: minBacklog}
+	l.subscribers[sub] = struct{}{}
+	return sub
+}
+
+func (l *Loop[C]) drain(ctx context.Context, sub *subscriber, yield func(Event) bool) {
+	defer func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		delete(l.subscribers, sub)
+	}()
+	for ctx.Err() == nil {
+		l.mu.Lock()
+		if len(sub.backlog) == 0 && l.life.Err() == nil {
+			_ = sub.more.wait(ctx, &l.mu)
+		}
+		batch, over := sub.backlog, l.life.Err() != nil
+		sub.backlog = nil
+		l.mu.Unlock()
+		for _, e := range batch {
+			if !yield(e) {
+				return
+			}
+		}
+		if over {
+			return
+		}
+	}
+}
+
+// publish tells subscribers and waiting calls of a change. It needs the lock.
+func (l *Loop[C]) publish(e Event) {
+	if e.Status != nil {
+		l.wakeCallers(e.Status.Instance.Slot)
+	}
+	for sub := range l.subscribers {
+		if sub.backlog = append(sub.backlog, e); len(sub.backlog) > sub.limit {
+			sub.backlog = latest(sub.backlog)
+			sub.limit = max(minBacklog, 2*len(sub.backlog))
+		}
+		sub.more.fire()
+	}
+}
+
+func (l *Loop[C]) wakeCallers(slot placement.Slot) {
+	if changed := l.slotChanged[slot]; changed != nil {
+		changed.fire()
+		delete(l.slotChanged, slot)
+	}
+}
+
+// latest drops each event that a later one about the same thing outdates.
+func latest(events []Event) []Event {
+	type subject struct {
+		session string
+		id      placement.ID
+	}
+	seen := map[subject]bool{}
+	slices.Reverse(events)
+	events = slices.DeleteFunc(events, func(e Event) bool {
+		about := subject{session: e.Session}
+		if e.Status != nil {
+			about.id = e.Status.Instance.ID
+		}
+		outdated := seen[about]
+		seen[about] = true
+		return outdated
+	})
+	slices.Reverse(events)
+	return events
+}
+
+// Wait returns an instance's status once it is in one of the states. One that
+// the loop has forgotten, or never knew, counts as Stopped; if that is not among
+// the states, Wait fails with [ErrNoInstance]. If ctx ends, it returns the last status too.
+func (l *Loop[C]) Wait(ctx context.Context, id placement.ID, states ...State) (Status, error) {
+	var st Status
+	for e := range l.Events(ctx) {
+		switch {
+		case e.All:
+			l.mu.Lock()
+			u := l.state.units[id]
+			if st.State, e.Removed = Stopped, u == nil; u != nil {
+				st = l.state.status(u)
+			}
+			l.mu.Unlock()
+		case e.Status != nil && e.Status.Instance.ID == id:
+			st = *e.Status
+		default:
+			continue
+		}
+		if slices.Contains(states, st.State) {
+			return st, nil
+		} else if e.Removed {
+			return st, fmt.Errorf("%w: %s", ErrNoInstance, id.Short())
+		}
+	}
+	return st, cmp.Or(context.Cause(ctx), errClosing)
+}
+
+// A signal is a sync.Cond whose wait a context can end. The zero signal works.
+type signal struct{ fired chan struct{} }
+
+// fire and wait need the lock that wait is given.
+func (s *signal) fire() {
+	if s.fired != nil {
+		close(s.fired)
+		s.fired = nil
+	}
+}
+
+func (s *signal) wait(ctx context.Context, mu *sync.Mutex) error {
+	if s.fired == nil {
+		s.fired = make(chan struct{})
+	}
+	fired := s.fired
+	mu.Unlock()
+	defer mu.Lock()
+	select {
+	case <-fired:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}

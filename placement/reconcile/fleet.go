@@ -1,0 +1,84 @@
+package reconcile
+
+import (
+	"context"
+	"time"
+
+	"github.com/mcplace/mcplace/placement"
+	"github.com/mcplace/mcplace/placement/config"
+)
+
+// A probe follows one revision of one environment.
+type probe struct {
+	revision string
+	cancel   context.CancelFunc
+	status   EnvStatus
+}
+
+// Envs returns the environments, in order.
+func (l *Loop[C]) Envs() []EnvStatus {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	all := make([]EnvStatus, len(l.state.fleet.Envs))
+	for i, env := range l.state.fleet.Envs {
+		if p := l.probes[env.Name]; p != nil {
+			all[i] = p.status
+		}
+		all[i].Env = env
+	}
+	return all
+}
+
+// setProbes keeps one probe running for each environment. It needs the lock.
+func (l *Loop[C]) setProbes(envs config.Envs) {
+	prober, ok := l.driver.(Prober)
+	if !ok || l.state.closing {
+		return
+	}
+	old := l.probes
+	l.probes = map[string]*probe{}
+	for _, env := range envs {
+		route, err := envs.Route(env)
+		if err != nil {
+			continue // placement refuses it
+		}
+		if p := old[env.Name]; p != nil && p.revision == route.Revision() {
+			l.probes[env.Name] = p
+			delete(old, env.Name)
+			continue
+		}
+		ctx, cancel := context.WithCancel(l.life)
+		p := &probe{revision: route.Revision(), cancel: cancel, status: EnvStatus{Since: time.Now()}}
+		l.probes[env.Name] = p
+		l.wg.Go(func() { prober.Probe(ctx, route, func(err error) { l.probed(ctx, env.Name, p, err) }) })
+	}
+	for _, p := range old {
+		p.cancel()
+	}
+}
+
+func (l *Loop[C]) probed(ctx context.Context, env string, p *probe, err error) {
+	l.mu.Lock()
+	flipped := ctx.Err() == nil && (err == nil) != (p.status.Err == nil)
+	if p.status.Probed, p.status.Err = true, err; flipped {
+		p.status.Since = time.Now()
+		l.place(l.state.config, l.state.fleet.Envs)
+	}
+	l.mu.Unlock()
+	if flipped && err != nil {
+		l.log.Warn("environment offline", "env", env, "error", err)
+	} else if flipped {
+		l.log.Info("environment online", "env", env)
+	}
+}
+
+// place places everything again, by what the probes say. It needs the lock.
+func (l *Loop[C]) place(cfg config.Config, envs config.Envs) {
+	fleet := placement.Fleet{Home: l.state.fleet.Home, Envs: envs}
+	for _, env := range envs {
+		if p := l.probes[env.Name]; p != nil && p.status.Err != nil {
+			fleet.Offline = append(fleet.Offline, env.Name)
+		}
+	}
+	l.apply(configured{cfg, fleet})
+}

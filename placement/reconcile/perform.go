@@ -1,0 +1,112 @@
+package reconcile
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/mcplace/mcplace/placement"
+)
+
+// maxUnstopped bounds the failed stops that are remembered for Shutdown.
+const maxUnstopped = 100
+
+// A run is the loop's handle on one process or connection.
+type run[C Conn] struct {
+	in          placement.Instance
+	conn        C
+	open        bool // conn is set
+	stop, force context.CancelFunc
+}
+
+func (l *Loop[C]) handle(e event) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.apply(e)
+}
+
+// apply steps the state and sets its actions going. It needs the lock.
+func (l *Loop[C]) apply(e event) {
+	for _, a := range l.state.step(e, time.Now()) {
+		switch a := a.(type) {
+		case startRun:
+			wanted, stop := context.WithCancel(context.Background())
+			patient, force := context.WithCancel(context.Background())
+			l.runs[a.run] = &run[C]{in: a.in, stop: stop, force: force}
+			go l.live(wanted, patient, a, l.runs[a.run])
+		case stopRun:
+			if l.runs[a.run].stop(); a.force {
+				l.runs[a.run].force()
+			}
+		case updateRun:
+			l.runs[a.run].conn.Update(a.in, a.vars)
+		case setTimer:
+			if t := l.timers[a.slot]; t != nil {
+				t.Stop()
+			}
+			if delete(l.timers, a.slot); !a.at.IsZero() && l.life.Err() == nil {
+				l.timers[a.slot] = time.AfterFunc(time.Until(a.at), func() { l.handle(woke(a.slot)) })
+			}
+		case announce:
+			l.publish(Event(a))
+		}
+	}
+}
+
+// live takes one run from its start to its end. No caller's context has a part in it.
+func (l *Loop[C]) live(wanted, patient context.Context, a startRun, r *run[C]) {
+	defer r.stop()
+	defer r.force()
+	id := a.in.ID
+	conn, err := l.driver.Start(wanted, a.in, a.vars)
+	if err != nil {
+		l.finish(a.run, started{id, a.run, err}, nil)
+		return
+	}
+	l.mu.Lock()
+	r.conn, r.open = conn, true
+	l.apply(started{id, a.run, nil})
+	l.mu.Unlock()
+
+	go func() { l.handle(died{id, a.run, cmp.Or(conn.Wait(), errors.New("the server ended"))}) }()
+	<-wanted.Done()
+	forced, err := conn.Stop(patient)
+	l.finish(a.run, stopped{id, a.run, forced}, err)
+}
+
+func (l *Loop[C]) finish(id runID, last event, stopErr error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if stopErr != nil {
+		stopErr = l.runs[id].failure(stopErr)
+		if l.log.Error(stopErr.Error()); len(l.unstopped) < maxUnstopped {
+			l.unstopped = append(l.unstopped, stopErr)
+		}
+	}
+	l.apply(last)
+	if delete(l.runs, id); l.state.closing {
+		l.synced.fire()
+	}
+}
+
+// logEvent is a subscriber, so a slow log holds up nothing.
+func (l *Loop[C]) logEvent(e Event) bool {
+	if e.Status == nil {
+		return true
+	}
+	st, level := e.Status, slog.LevelDebug
+	attrs := []slog.Attr{
+		slog.String("server", st.Instance.Server), slog.String("instance", st.Instance.ID.Short()),
+		slog.String("for", st.Instance.Scope()), slog.String("runsOn", st.Instance.RunsOn),
+	}
+	switch {
+	case st.State == Backoff || st.State == SignIn || st.State == Unplaced:
+		level, attrs = slog.LevelWarn, append(attrs, slog.String("error", st.Err.Error()))
+	case st.State == Ready, st.State == Stopped && st.Starts > 0:
+		level = slog.LevelInfo
+	}
+	l.log.LogAttrs(context.Background(), level, "instance "+string(st.State), attrs...)
+	return true
+}

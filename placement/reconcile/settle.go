@@ -1,0 +1,195 @@
+package reconcile
+
+import (
+	"slices"
+	"time"
+
+	"github.com/mcplace/mcplace/placement"
+	"github.com/mcplace/mcplace/placement/config"
+)
+
+const (
+	minBackoff = time.Second
+	maxBackoff = time.Minute
+	// stableAfter is how long a run must last for its failures to be forgotten.
+	stableAfter = time.Minute
+)
+
+// refresh reads what the table wants in these slots, and then settles them: all
+// first, so that no slot starts on the strength of what another is about to lose.
+func (s *state) refresh(keys []placement.Slot) {
+	slots := make([]*slot, 0, len(keys))
+	for _, key := range keys {
+		in, leased := s.table.Instance(key)
+		sl := s.slots[key]
+		if sl == nil && in == nil {
+			continue
+		} else if sl == nil {
+			sl = &slot{key: key, lastUse: s.now}
+			s.slots[key] = sl
+		}
+		if sl.want = nil; in == nil {
+			sl.leased, sl.called, sl.asleep = false, false, false
+			s.settle(sl)
+			continue
+		}
+		if leased && !sl.leased {
+			sl.leased, sl.lastUse = true, s.now
+		}
+		sl.want, slots = s.adopt(sl, *in), append(slots, sl)
+	}
+	for _, sl := range slots {
+		s.settle(sl)
+	}
+}
+
+// adopt returns the unit for in, with in as its latest spec.
+func (s *state) adopt(sl *slot, in placement.Instance) *unit {
+	u := s.units[in.ID]
+	if u == nil {
+		u = &unit{in: in, slot: sl}
+		s.units[in.ID], sl.units = u, append(sl.units, u)
+	}
+	if u.unplaced() != nil {
+		u.forgive() // its machine is back, or may soon be
+	}
+	edited := u.in.Entry != in.Entry
+	if u.in = in; edited {
+		s.update(u)
+	}
+	return u
+}
+
+// settle makes one slot's runs match what is wanted in it. It is the only place
+// that starts anything, and calling it twice does no more than calling it once.
+func (s *state) settle(sl *slot) {
+	if idleAt := sl.idleAt(); !idleAt.IsZero() && !s.now.Before(idleAt) {
+		sl.asleep = true
+	}
+	run, want := s.shouldRun(sl), sl.want
+	if want != nil && !s.now.Before(want.retryAt) {
+		want.retryAt = time.Time{}
+	}
+	for _, u := range sl.units {
+		keep := run && !u.stale && (u == want && u.phase <= ready || u.phase == ready && s.mayOverlap(want))
+		if !keep {
+			s.retire(u, Drain)
+		}
+	}
+	if run && want.phase == absent && want.retryAt.IsZero() && !want.needsSignIn() && (!sl.crowded() || !want.needsSlotAlone()) {
+		s.start(want)
+	}
+	s.tidy(sl)
+}
+
+// mayOverlap reports whether an old run may take calls until want is ready.
+func (s *state) mayOverlap(want *unit) bool {
+	return want.phase != ready && !want.needsSlotAlone() && (want.phase != absent || s.hasSeat(want))
+}
+
+func (u *unit) needsSlotAlone() bool { return u.in.Entry.Replace == config.StopFirst || u.err != nil }
+
+func (s *state) start(u *unit) {
+	if !s.pass(u) {
+		return
+	}
+	s.lastRun++
+	u.phase, u.run, u.forced = starting, s.lastRun, false
+	u.starts++
+	s.do(startRun{u.run, u.in, s.sessions[u.in.Session].Vars})
+}
+
+func (s *state) update(u *unit) {
+	if u.phase == ready || u.phase == draining {
+		s.do(updateRun{u.run, u.in, s.sessions[u.in.Session].Vars})
+	}
+}
+
+// retire moves a run towards its end. It takes no new calls from here on.
+func (s *state) retire(u *unit, urgency Urgency) {
+	if u.phase == absent {
+		return
+	}
+	if u.phase <= ready && u.seat != nil {
+		u.seat.leaving++
+	}
+	force := urgency == Kill && u.urgency != Kill
+	if u.urgency = max(u.urgency, urgency); u.phase != stopping && u.calls > 0 && u.urgency == Drain {
+		u.phase = draining
+	} else if u.phase != stopping || force {
+		u.forced = u.forced || u.calls > 0 && u.err == nil
+		u.phase = stopping
+		s.do(stopRun{u.run, force})
+	}
+}
+
+// clear records that a run is gone, and lets in whoever waited for that.
+func (s *state) clear(u *unit, turn *gate) {
+	seat := u.leaveSeat()
+	u.phase, u.run, u.urgency, u.stale, u.calls = absent, 0, Drain, false, 0
+	s.settle(u.slot)
+	s.reopen(seat)
+	s.reopen(turn)
+}
+
+// backOff sets the next try: 1 s doubling to 60 s, less up to a fifth at random.
+func (s *state) backOff(u *unit, err error) {
+	delay := min(minBackoff<<min(u.failures, 10), maxBackoff)
+	u.failures++
+	if u.err = err; !u.needsSignIn() {
+		u.retryAt = s.now.Add(delay - time.Duration(s.rand.Int64N(int64(delay/5))))
+	}
+}
+
+// forgive lets a unit try again at once, because its cause of failure may be gone.
+func (u *unit) forgive() { u.err, u.failures, u.retryAt = nil, 0, time.Time{} }
+
+// idleAt returns when the slot will have been idle for too long, or the zero time.
+func (sl *slot) idleAt() time.Time {
+	if sl.want == nil || sl.want.in.Entry.IdleTimeout == 0 || sl.asleep || sl.callers > 0 {
+		return time.Time{}
+	}
+	if slices.ContainsFunc(sl.units, func(u *unit) bool { return u.calls > 0 || u.phase == starting }) || sl.want.starts == 0 && len(sl.units) == 1 {
+		return time.Time{}
+	}
+	return sl.lastUse.Add(sl.want.in.Entry.IdleTimeout)
+}
+
+// tidy announces changes, forgets what is neither wanted nor running, and sets the timer.
+func (s *state) tidy(sl *slot) {
+	sl.units = slices.DeleteFunc(sl.units, func(u *unit) bool {
+		gone := u != sl.want && u.phase == absent
+		if now, _ := s.stateOf(u); now != u.shown || gone {
+			u.shown, u.since = now, s.now
+			s.do(announce{Status: new(s.status(u)), Removed: gone})
+		}
+		if gone {
+			delete(s.units, u.in.ID)
+		}
+		return gone
+	})
+	if len(sl.units) == 0 && s.slots[sl.key] == sl {
+		if delete(s.slots, sl.key); !sl.wakeAt.IsZero() {
+			s.do(setTimer{slot: sl.key})
+		}
+		return
+	}
+
+	next := sl.idleAt()
+	sooner := func(t time.Time) {
+		if !t.IsZero() && (next.IsZero() || t.Before(next)) {
+			next = t
+		}
+	}
+	if sl.want != nil {
+		sooner(sl.want.retryAt)
+	}
+	if sl.queued != nil && sl.callers > 0 {
+		sooner(s.now.Add(time.Second)) // another may take the seat that it hopes for
+	}
+	// A timer that fires early only costs a look, so calls need not move it.
+	if !next.IsZero() && (sl.wakeAt.IsZero() || next.Before(sl.wakeAt)) {
+		sl.wakeAt = next
+		s.do(setTimer{sl.key, next})
+	}
+}

@@ -1,0 +1,185 @@
+package reconcile
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/mcplace/mcplace/lease"
+	"github.com/mcplace/mcplace/placement"
+	"github.com/mcplace/mcplace/placement/config"
+)
+
+// state is all that the reconciler knows. Only step changes it, and step does
+// no I/O and reads no clock, so a simulator can drive it.
+type state struct {
+	config   config.Config
+	fleet    placement.Fleet
+	table    *placement.Table
+	sessions map[string]lease.Session
+	slots    map[placement.Slot]*slot
+	units    map[placement.ID]*unit
+	gates    map[gateKey]*gate
+	held     map[placement.Slot]bool // stopped by an operator
+	closing  bool
+	lastRun  runID
+	rand     *rand.Rand
+
+	now     time.Time // of the step under way
+	actions []action
+}
+
+// A runID numbers the runs, from 1.
+type runID uint64
+
+// A slot is what is wanted in one placement.Slot, and what is there.
+type slot struct {
+	key   placement.Slot
+	want  *unit   // nil if nothing is
+	units []*unit // want, and those it replaces that still run
+
+	leased  bool // a lease has needed it
+	called  bool // a call or an operator has
+	asleep  bool // it was idle for too long, and has not been called since
+	callers int  // calls that wait for a start
+	lastUse time.Time
+	wakeAt  time.Time // of the timer that is set
+	queued  *gate     // the gate it waits at
+}
+
+// A unit is one instance, over all its runs.
+type unit struct {
+	in   placement.Instance
+	slot *slot
+
+	phase   phase
+	run     runID   // 0 if there is none
+	urgency Urgency // of the run's stop
+	stale   bool    // the run must make way for another of the same ID
+	calls   int
+	readyAt time.Time
+	seat    *gate // its machine, while a program runs
+	turn    *gate // its server's starts, while it starts
+
+	err      error // why the last run failed
+	failures int   // in a row
+	retryAt  time.Time
+	starts   int
+	forced   bool
+
+	shown State // as last announced
+	since time.Time
+}
+
+// A phase is where a run is. It only moves forward.
+type phase int
+
+const (
+	absent phase = iota
+	starting
+	ready
+	draining
+	stopping
+)
+
+func newState(fleet placement.Fleet, held []placement.Slot, random *rand.Rand) *state {
+	s := &state{
+		fleet: fleet, table: placement.NewTable(config.Config{}, fleet), rand: random,
+		sessions: map[string]lease.Session{}, slots: map[placement.Slot]*slot{}, units: map[placement.ID]*unit{},
+		gates: map[gateKey]*gate{}, held: map[placement.Slot]bool{},
+	}
+	for _, key := range held {
+		s.held[key] = true
+	}
+	return s
+}
+
+// serving returns the unit that takes a slot's new calls, or nil.
+func (sl *slot) serving() *unit {
+	for _, u := range sl.units {
+		if u.phase == ready {
+			return u
+		}
+	}
+	return nil
+}
+
+// crowded reports whether a unit other than the wanted one still runs.
+func (sl *slot) crowded() bool {
+	for _, u := range sl.units {
+		if u != sl.want && u.phase != absent {
+			return true
+		}
+	}
+	return false
+}
+
+func (u *unit) unplaced() *placement.Unplaced {
+	reason, _ := u.in.Connect.(*placement.Unplaced)
+	return reason
+}
+
+func (u *unit) needsSignIn() bool { return errors.Is(u.err, ErrSignIn) }
+
+// shouldRun reports whether the slot's wanted unit should have a run.
+func (s *state) shouldRun(sl *slot) bool {
+	if sl.want == nil || sl.want.unplaced() != nil || s.closing || s.held[sl.key] || sl.asleep {
+		return false
+	}
+	start := sl.want.in.Entry.Start
+	return sl.called || start == config.StartAlways || start == config.StartLease && sl.leased
+}
+
+// stateOf returns what callers see of a unit, and why it takes no calls if waiting will not help.
+func (s *state) stateOf(u *unit) (State, error) {
+	sl := u.slot
+	failed := u == sl.want && (u.needsSignIn() || !u.retryAt.IsZero())
+	switch {
+	case u.phase == ready:
+		return Ready, nil
+	case u.phase == starting:
+		return Starting, nil
+	case u == sl.want && u.unplaced() != nil:
+		return Unplaced, errors.New(u.unplaced().Reason)
+	case u.phase == draining:
+		return Draining, nil
+	case u.phase == stopping && !failed:
+		return Stopping, nil
+	case u != sl.want || s.closing || s.held[sl.key]:
+		return Stopped, nil
+	case u.needsSignIn():
+		return SignIn, u.err
+	case !s.shouldRun(sl):
+		return Idle, nil
+	case failed:
+		return Backoff, u.err
+	case s.hostIsFull(u):
+		return Unplaced, fmt.Errorf("the host already runs %d programs, its limits.maxHostProcesses: release a session, set \"idleTimeout\", or raise the limit", u.in.Limits.MaxHostProcesses)
+	}
+	return Starting, nil // it waits for its turn, or for an old run to end
+}
+
+func (s *state) status(u *unit) Status {
+	st := Status{Instance: u.in, Since: u.since, Calls: u.calls, Starts: u.starts, RetryAt: u.retryAt, Forced: u.forced, Replaced: u != u.slot.want}
+	if st.State, st.Err = s.stateOf(u); st.Err == nil && st.State == Starting {
+		st.Err = u.err
+	}
+	return st
+}
+
+// refusal returns why a call to a slot that nothing serves must not wait, or nil.
+func (s *state) refusal(sl *slot) error {
+	if sl == nil || sl.want == nil {
+		return ErrNoInstance
+	}
+	st := s.status(sl.want)
+	if s.closing || s.held[sl.key] {
+		st.State, st.Err = Stopped, nil
+	}
+	switch st.State {
+	case Backoff, SignIn, Unplaced, Stopped:
+		return &UnavailableError{Status: st, closing: s.closing, now: s.now}
+	}
+	return nil
+}

@@ -1,0 +1,179 @@
+package reconcile
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/mcplace/mcplace/lease"
+	"github.com/mcplace/mcplace/placement"
+	"github.com/mcplace/mcplace/placement/config"
+)
+
+// A State is what an instance is doing.
+type State string
+
+// The states.
+const (
+	Idle     State = "idle"     // not running; a call starts it
+	Starting State = "starting" // calls wait
+	Ready    State = "ready"
+	Draining State = "draining" // finishing its calls before it stops
+	Stopping State = "stopping"
+	Stopped  State = "stopped"  // by an operator, or for good
+	Backoff  State = "backoff"  // it failed and will be tried again
+	SignIn   State = "sign-in"  // it waits for a login, and then for Loop.Start
+	Unplaced State = "unplaced" // there is nowhere for it to run
+)
+
+// Status is one instance at one moment.
+type Status struct {
+	Instance placement.Instance
+	State    State
+	Since    time.Time
+	// Err is why it does not run, or while it starts again why it last failed.
+	Err error
+	// RetryAt is the time of the next try in Backoff.
+	RetryAt time.Time
+	// Calls are in flight now. Starts counts the runs so far.
+	Calls, Starts int
+	// Forced is true if the last run's stop cut calls or came to a kill.
+	Forced bool
+	// Replaced is true once the instance is no longer wanted.
+	Replaced bool
+}
+
+// An Event says that something has changed. One of All, Session and Status is set.
+type Event struct {
+	// All means that anything may have: it is a subscriber's first event, and
+	// follows each change of config or fleet.
+	All bool
+	// Session was set or has ended.
+	Session string
+	// Status is an instance's new state. Removed means that it is forgotten now.
+	Status  *Status
+	Removed bool
+}
+
+// A Session is a live session with what it was given.
+type Session struct {
+	lease.Session
+	// Placement has the session's instances, and one lease for each of its sites.
+	Placement placement.Placement
+}
+
+// EnvStatus is one environment as the loop sees it.
+type EnvStatus struct {
+	Env config.Env
+	// Probed is false until the first report; until then it counts as online.
+	Probed bool
+	// Err is why it is offline, and nil if it is online.
+	Err   error
+	Since time.Time
+}
+
+// ErrNoInstance marks a slot or an ID that is not in the placement.
+var ErrNoInstance = errors.New("no such instance")
+
+var errClosing = errors.New("mcplace is shutting down")
+
+// An UnavailableError says that an instance takes no calls now, and why.
+type UnavailableError struct {
+	Status  Status
+	closing bool
+	now     time.Time
+}
+
+func (e *UnavailableError) Error() string {
+	st := e.Status
+	switch {
+	case e.closing:
+		return errClosing.Error()
+	case st.State == Stopped:
+		return fmt.Sprintf(`an operator has stopped it; "mcplace start %s" starts it again`, st.Instance.ID.Short())
+	case st.State == Backoff:
+		return fmt.Sprintf("it has failed, and is tried again in %v: %v", max(st.RetryAt.Sub(e.now).Round(time.Second), time.Second), st.Err)
+	}
+	return fmt.Sprint(st.Err)
+}
+
+// Unwrap returns the instance's own failure.
+func (e *UnavailableError) Unwrap() error { return e.Status.Err }
+
+// Instances returns the status of every instance that is wanted or still runs, in slot order.
+func (l *Loop[C]) Instances() []Status {
+	l.mu.Lock()
+	all := make([]Status, 0, len(l.state.units))
+	for _, u := range l.state.units {
+		all = append(all, l.state.status(u))
+	}
+	l.mu.Unlock()
+	slices.SortFunc(all, func(a, b Status) int {
+		if c := a.Instance.Compare(b.Instance.Slot); c != 0 {
+			return c
+		}
+		return a.Instance.ID.Compare(b.Instance.ID)
+	})
+	return all
+}
+
+// Instance returns the status of the instance that takes a slot's calls, or
+// that will. It is false if the slot is empty.
+func (l *Loop[C]) Instance(slot placement.Slot) (Status, bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	sl := l.state.slots[slot]
+	if sl == nil || sl.want == nil {
+		return Status{}, false
+	}
+	if u := sl.serving(); u != nil {
+		return l.state.status(u), true
+	}
+	return l.state.status(sl.want), true
+}
+
+// Conn returns an instance's connection if it has one. It starts nothing and
+// holds off no stop: use [Loop.Acquire] to make a call.
+func (l *Loop[C]) Conn(id placement.ID) (conn C, ok bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if u := l.state.units[id]; u != nil && u.run != 0 && l.runs[u.run].open {
+		return l.runs[u.run].conn, true
+	}
+	return conn, false
+}
+
+// Session returns a live session as the loop knows it. After a change to the
+// store, call [Loop.Sync] first.
+func (l *Loop[C]) Session(name string) (Session, bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	s, ok := l.state.sessions[name]
+	return Session{s, l.state.table.Session(name)}, ok
+}
+
+// Sessions returns the live sessions by name. Their Expires is as of when they were set.
+func (l *Loop[C]) Sessions() []lease.Session {
+	l.mu.Lock()
+	all := slices.Collect(maps.Values(l.state.sessions))
+	l.mu.Unlock()
+	slices.SortFunc(all, func(a, b lease.Session) int { return strings.Compare(a.Session, b.Session) })
+	return all
+}
+
+// Placement returns what should run.
+func (l *Loop[C]) Placement() placement.Placement {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.state.table.Placement()
+}
+
+// Config returns the config and fleet in force.
+func (l *Loop[C]) Config() (config.Config, placement.Fleet) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.state.config, l.state.fleet
+}

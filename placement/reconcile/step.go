@@ -1,0 +1,267 @@
+package reconcile
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/mcplace/mcplace/lease"
+	"github.com/mcplace/mcplace/lease/secret"
+	"github.com/mcplace/mcplace/placement"
+	"github.com/mcplace/mcplace/placement/config"
+)
+
+// An event is something that happened. It records the fact, and has the slots
+// that it concerns settled; it decides nothing itself.
+type event interface{ apply(*state) }
+
+// An action is something to do: a startRun, stopRun, updateRun, setTimer or announce.
+type action interface{ isAction() }
+
+type (
+	startRun struct {
+		run  runID
+		in   placement.Instance
+		vars map[string]secret.Value
+	}
+	// stopRun may be repeated to add force.
+	stopRun struct {
+		run   runID
+		force bool
+	}
+	updateRun startRun
+	// setTimer replaces the slot's timer; the zero time only clears it.
+	setTimer struct {
+		slot placement.Slot
+		at   time.Time
+	}
+	announce Event
+)
+
+func (startRun) isAction()  {}
+func (stopRun) isAction()   {}
+func (updateRun) isAction() {}
+func (setTimer) isAction()  {}
+func (announce) isAction()  {}
+
+// step applies one event and returns what to do about it.
+func (s *state) step(e event, now time.Time) []action {
+	s.now, s.actions = now, nil
+	e.apply(s)
+	return s.actions
+}
+
+func (s *state) do(a action) { s.actions = append(s.actions, a) }
+
+// configured is a new config or fleet.
+type configured struct {
+	config config.Config
+	fleet  placement.Fleet
+}
+
+func (e configured) apply(s *state) {
+	s.config, s.fleet = e.config, e.fleet
+	s.refresh(s.table.Configure(e.config, e.fleet))
+	s.do(announce{All: true})
+}
+
+// leased is news from the lease store.
+type leased lease.Update
+
+func (e leased) apply(s *state) {
+	ended := e.Ended
+	if e.Full {
+		gone := maps.Clone(s.sessions)
+		for _, session := range e.Sessions {
+			delete(gone, session.Session)
+		}
+		ended = slices.Sorted(maps.Keys(gone))
+	}
+	for _, name := range ended {
+		if _, known := s.sessions[name]; known {
+			delete(s.sessions, name)
+			s.refresh(s.table.Set(name, nil, nil))
+			s.do(announce{Session: name})
+		}
+	}
+	for _, session := range e.Sessions {
+		old := s.sessions[session.Session]
+		s.sessions[session.Session] = session
+		touched := s.table.Set(session.Session, session.Leases(), session.Work)
+		for _, key := range touched {
+			if sl := s.slots[key]; sl != nil && key.Session == session.Session {
+				s.passVars(sl, old.Vars, session.Vars)
+			}
+		}
+		s.refresh(touched)
+		s.do(announce{Session: session.Session})
+	}
+}
+
+// passVars hands new vars to an HTTP server, and restarts a program that uses them.
+func (s *state) passVars(sl *slot, old, next map[string]secret.Value) {
+	if maps.EqualFunc(old, next, secret.Value.Equal) {
+		return
+	}
+	changed := func(name string) bool {
+		was, had := old[name]
+		now, has := next[name]
+		return had != has || !was.Equal(now)
+	}
+	for _, u := range sl.units {
+		if u.in.Source == placement.SourceOwner && slices.ContainsFunc(u.in.Entry.SessionVars(), changed) {
+			u.forgive()
+			u.stale = u.stale || u.phase == starting || u.phase == ready && u.in.Entry.URL == ""
+			s.update(u)
+		}
+	}
+}
+
+// started is the end of Driver.Start. If it failed, the run is gone.
+type started struct {
+	id  placement.ID
+	run runID
+	err error
+}
+
+func (e started) apply(s *state) {
+	u := s.current(e.id, e.run)
+	if u == nil {
+		return
+	}
+	switch {
+	case u.phase == starting && e.err == nil:
+		u.phase, u.err, u.readyAt, u.slot.lastUse = ready, nil, s.now, s.now
+		s.update(u)
+	case u.phase == starting && u.err == nil && u.slot.crowded():
+		u.err = e.err // perhaps the old one holds a lock: try again once it is gone
+	case u.phase == starting:
+		s.backOff(u, e.err)
+	}
+	if turn := u.endTurn(); e.err != nil {
+		s.clear(u, turn)
+	} else {
+		s.settle(u.slot)
+		s.reopen(turn)
+	}
+}
+
+// died is the end of Conn.Wait.
+type died struct {
+	id  placement.ID
+	run runID
+	err error
+}
+
+func (e died) apply(s *state) {
+	u := s.current(e.id, e.run)
+	if u == nil || u.phase == stopping {
+		return
+	}
+	if u.phase == ready {
+		if s.now.Sub(u.readyAt) >= stableAfter {
+			u.failures = 0
+		}
+		s.backOff(u, e.err)
+	}
+	s.retire(u, Cut)
+	s.settle(u.slot)
+}
+
+// stopped is the end of Conn.Stop.
+type stopped struct {
+	id     placement.ID
+	run    runID
+	forced bool
+}
+
+func (e stopped) apply(s *state) {
+	if u := s.current(e.id, e.run); u != nil {
+		u.forced = u.forced || e.forced
+		s.clear(u, nil)
+	}
+}
+
+// current returns the unit whose present run this is. A late event finds none.
+func (s *state) current(id placement.ID, run runID) *unit {
+	if u := s.units[id]; u != nil && u.run == run {
+		return u
+	}
+	return nil
+}
+
+// woke is a slot's timer.
+type woke placement.Slot
+
+func (e woke) apply(s *state) {
+	if sl := s.slots[placement.Slot(e)]; sl != nil {
+		sl.wakeAt = time.Time{}
+		s.settle(sl)
+	}
+}
+
+// waiting is a call that begins (1) or ends (-1) its wait for a start.
+type waiting struct {
+	slot  *slot
+	delta int
+}
+
+func (e waiting) apply(s *state) {
+	e.slot.callers += e.delta
+	e.slot.called, e.slot.asleep, e.slot.lastUse = true, false, s.now
+	s.settle(e.slot)
+}
+
+// calling is a call that begins (1) or ends (-1) on a run.
+type calling struct {
+	id    placement.ID
+	run   runID
+	delta int
+}
+
+func (e calling) apply(s *state) {
+	if u := s.current(e.id, e.run); u != nil {
+		u.calls += e.delta
+		if u.slot.lastUse = s.now; u.calls == 0 {
+			s.settle(u.slot)
+		}
+	}
+}
+
+// ordered is an operator's start (neither flag), stop or restart.
+type ordered struct {
+	slot          placement.Slot
+	stop, restart bool
+	urgency       Urgency
+}
+
+func (e ordered) apply(s *state) {
+	if delete(s.held, e.slot); e.stop {
+		s.held[e.slot] = true
+	}
+	sl := s.slots[e.slot]
+	if sl == nil {
+		return
+	}
+	sl.called, sl.asleep, sl.lastUse = true, false, s.now
+	for _, u := range sl.units {
+		if u.forgive(); e.stop || e.restart {
+			s.retire(u, e.urgency)
+		}
+	}
+	s.settle(sl)
+}
+
+// closed is a shutdown.
+type closed Urgency
+
+func (e closed) apply(s *state) {
+	s.closing = true
+	for _, key := range slices.SortedFunc(maps.Keys(s.slots), placement.Slot.Compare) {
+		sl := s.slots[key]
+		for _, u := range sl.units {
+			s.retire(u, Urgency(e))
+		}
+		s.settle(sl)
+	}
+}
