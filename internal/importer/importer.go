@@ -5,7 +5,6 @@
 package importer
 
 import (
-	"fmt"
 	"os"
 	"reflect"
 	"slices"
@@ -109,12 +108,12 @@ func (r *Report) read(source Source, target string) []candidate {
 	case f.Dialect == dialect.Envs:
 		r.Problems = []config.Problem{{Severity: config.SeverityError, Message: "this file holds environments, and import takes servers: copy it beside the config, as envs.json"}}
 	case !reflect.DeepEqual(f.Limits, config.Limits{}):
-		r.warnf("", 0, `"limits" is not imported: copy it by hand`)
+		r.warn("", 0, `"limits" is not imported: copy it by hand`)
 	case len(f.Switches) > 0:
-		r.warnf("", 0, `entries that only set "enabled" are not imported: they apply to that project alone`)
+		r.warn("", 0, `entries that only set "enabled" are not imported: they apply to that project alone`)
 	}
 	if source.Untrusted && len(f.Entries) > 0 {
-		r.warnf("", 0, `this file may have come with the repository, so its servers are written switched off: read them, then remove "enabled": false`)
+		r.warn("", 0, `this file may have come with the repository, so its servers are written switched off: read them, then remove "enabled": false`)
 	}
 	candidates := make([]candidate, len(f.Entries))
 	for i, e := range f.Entries {
@@ -143,13 +142,13 @@ func (p *Plan) consider(c candidate) {
 		outcome.Action = Present
 	default:
 		outcome.Action = Conflict
-		c.report.warnf(c.Name, entry.Line, "is not imported: the config has a different server of that name, which stays; to have both, rename that one")
+		c.report.warn(c.Name, entry.Line, "is not imported: the config has a different server of that name, which stays; to have both, rename that one")
 	}
 	c.report.Servers = append(c.report.Servers, outcome)
 }
 
-func (r *Report) warnf(server string, line int, format string, args ...any) {
-	r.Problems = append(r.Problems, config.Problem{Severity: config.SeverityWarning, Server: server, Line: line, Message: fmt.Sprintf(format, args...)})
+func (r *Report) warn(server string, line int, message string) {
+	r.Problems = append(r.Problems, config.Problem{Severity: config.SeverityWarning, Server: server, Line: line, Message: message})
 }
 
 func sameFile(a, b string) bool {

@@ -82,7 +82,9 @@ func (r *reader) runsItself(n *node, s Server) bool {
 		}
 		for i+1 < len(words) && strings.HasPrefix(words[i+1], "-") {
 			if i++; words[i] == "--config" || words[i] == "--envs" || words[i] == "--state" {
-				for i++; i+1 < len(words) && strings.ContainsAny(words[i+1], `/\`); i++ { // a path with spaces
+				i++
+				for i+1 < len(words) && strings.ContainsAny(words[i+1], `/\`) {
+					i++ // a path with spaces
 				}
 			}
 		}

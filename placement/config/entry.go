@@ -149,28 +149,23 @@ func (r *reader) headers(n *node) map[string]string {
 	return r.table(n)
 }
 
+var httpScheme = regexp.MustCompile(`(?i)^(https?://|(https?)?\x00)`)
+
 // url checks as much as can be known before variables have values.
 func (r *reader) url(n *node) string {
 	text := strings.TrimSpace(r.text(n))
-	literal := text
-	for ref := range vars.Refs(text) {
-		literal = text[:strings.Index(text, ref.Text)]
-		break
-	}
-	lower := strings.ToLower(literal)
-	if literal != text && (strings.HasPrefix("http://", lower) || strings.HasPrefix("https://", lower)) || text == "" {
-		return text
-	}
-	if !strings.HasPrefix(lower, "http://") && !strings.HasPrefix(lower, "https://") {
+	// marked has a NUL, which text cannot hold, in place of each reference.
+	marked := vars.Replace(text, func(vars.Ref) string { return "\x00" })
+	if text != "" && !httpScheme.MatchString(marked) {
 		r.errorf(n, `"url" must begin with http:// or https://`)
-	} else if u, err := url.Parse(text); literal == text && (err != nil || u.Hostname() == "") {
+	} else if u, err := url.Parse(text); text != "" && marked == text && (err != nil || u.Hostname() == "") {
 		r.errorf(n, `"url" is not a valid URL: check its host and port, and percent-encode special characters`)
 	}
 	return text
 }
 
 func (r *reader) transport(n *node) Transport {
-	switch strings.ToLower(n.Text) {
+	switch keyword(n) {
 	case "stdio", "local":
 		return stdio
 	case "http", "streamable-http", "streamable_http", "streamablehttp", "remote":
@@ -194,7 +189,7 @@ func (r *reader) oauth(n *node) (o OAuth) {
 }
 
 func (r *reader) sharing(n *node) Sharing {
-	switch n.Text {
+	switch keyword(n) {
 	case "true":
 		return SharedAll
 	case "false":
@@ -208,11 +203,11 @@ func (r *reader) sharing(n *node) Sharing {
 
 func (r *reader) runOn(n *node) (on RunOn) {
 	switch {
-	case n.Text == "location":
+	case keyword(n) == "location":
 		on.Location = true
-	case n.Text == lease.Host:
+	case keyword(n) == lease.Host:
 		on.Env = lease.Host
-	case n.Text == "any":
+	case keyword(n) == "any":
 		on.Any = true
 	case n.Kind == jsonc.Object:
 		runOnFields.read(r, n, &on, nil)

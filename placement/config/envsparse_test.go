@@ -77,6 +77,7 @@ func TestVias(t *testing.T) {
 	for _, tc := range []struct{ name, before, after, want, blamed, says string }{
 		{"via the host", "", "a>host b>a", "a>host b>a", "", ""},
 		{"unknown", "", "a>gone b>a c", "c", "a b", `"gone" is unknown`},
+		{"behind a bad one", "", "a>gone b>a", "", "a b", `"via" names "a", which has an error`},
 		{"itself", "", "a>a c", "c", "a", "in a circle"},
 		{"circle", "", "a>b b>a c>a d", "d", "a b c", "in a circle"},
 		{"an edit closes a circle", "a>b b", "a>b b>a", "a>b b", "b", "its last good form is kept"},

@@ -29,14 +29,15 @@ func (f *fleet) add(r *reader, n *node) {
 	}
 	if known {
 		f.envs = append(f.envs, env)
-		f.drafts[n.Key] = draft{r, n}
 	}
+	f.drafts[n.Key] = draft{r, n}
 }
 
 // mendRoutes leaves only environments that can be reached. It blames a via that
 // was edited before one that was not, which the first may have broken.
 func (f *fleet) mendRoutes() {
-	for f.mend(true) || f.mend(false) {
+	for changed := true; changed; {
+		changed = f.mend(true) || f.mend(false)
 	}
 }
 
@@ -74,6 +75,8 @@ func (f *fleet) viaFault(env Env) string {
 		switch {
 		case err != nil && n > 0:
 			return ""
+		case err != nil && f.drafts[hop.Via].reader != nil && f.drafts[hop.Via].failed:
+			return fmt.Sprintf(`"via" names %q, which has an error: fix that first`, hop.Via)
 		case err != nil:
 			return fmt.Sprintf(`"via" must name one environment that loads, but %s`, err)
 		case next.Name == env.Name:

@@ -160,6 +160,7 @@ func TestDoubtfulEntryLoads(t *testing.T) {
 		`{"url": "http://a", "env": {"A": "b"}}`:               `"env" is ignored`,
 		`{"url": "${BASE}/mcp", "args": [], "env": null}`:      "",
 		`{"command": "/opt/My Tools/a", "timeout": 7200}`:      "",
+		`{"command": "a", "type": " Stdio", "start": "CALL"}`:  "",
 		`{"command": "mcplace", "args": ["admin"]}`:            "",
 		`{"command": "ssh", "args": ["b", "mcplace connect"]}`: "",
 	} {

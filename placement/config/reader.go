@@ -201,8 +201,11 @@ func (r *reader) wait(n *node) time.Duration {
 	return d
 }
 
+// keyword returns n's text for a comparison in which case and outer space do not count.
+func keyword(n *node) string { return strings.ToLower(strings.TrimSpace(n.Text)) }
+
 func choice[T ~string](r *reader, n *node, choices ...T) T {
-	if !slices.Contains(choices, T(n.Text)) {
+	if !slices.Contains(choices, T(keyword(n))) {
 		quoted := make([]string, len(choices))
 		for i, c := range choices {
 			quoted[i] = strconv.Quote(string(c))
@@ -210,5 +213,5 @@ func choice[T ~string](r *reader, n *node, choices ...T) T {
 		last := len(quoted) - 1
 		r.errorf(n, "%q must be %s or %s", n.Key, strings.Join(quoted[:last], ", "), quoted[last])
 	}
-	return T(n.Text)
+	return T(keyword(n))
 }
