@@ -84,9 +84,30 @@ func (c *Conn) read(ctx context.Context, method string, params wire.Object) (wir
 }
 
 // do sends one request in the server's era. Meta stands in for the _meta of params.
-func (c *Conn) do(ctx context.Context, req Request, params, meta wire.Object, _ Retry) (wire.Object, error) {
-	timeout := cmp.Or(c.instance().Entry.Timeout, config.DefaultTimeout)
-	return c.roundTrip(ctx, c.newCall(c.peer.Load(), req, params, meta), timeout)
+func (c *Conn) do(ctx context.Context, req Request, params, meta wire.Object, retry Retry) (wire.Object, error) {
+	var refusedBy *peer
+	var refusal error
+	for stale := 0; ; {
+		p, err := c.ready(ctx)
+		switch {
+		case err != nil && refusal != nil:
+			return nil, &CallError{Delivery: Answered, Err: c.clean(err)}
+		case err != nil:
+			return nil, &CallError{Delivery: NotSent, Err: c.clean(err)}
+		case refusal != nil && !p.session.url.Equal(refusedBy.session.url):
+			return nil, refusal // this is no longer the server that the call was meant for
+		}
+		timeout := cmp.Or(c.instance().Entry.Timeout, config.DefaultTimeout)
+		result, err := c.roundTrip(ctx, c.newCall(p, req, params, meta), timeout)
+		switch {
+		case errors.Is(err, errStale) && stale < 2:
+			stale++ // nothing left, so this is no second sending
+		case errors.Is(err, errMended) && retry == Repeatable && refusal == nil:
+			refusedBy, refusal = p, err
+		default:
+			return result, err
+		}
+	}
 }
 
 // newCall gives a request an id of its own, which is its progress token too:

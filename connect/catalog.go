@@ -85,14 +85,7 @@ func (c *Conn) Relist(ctx context.Context) (*Catalog, error) {
 
 // readCatalog reads all lists for the first time. Only the tools are needed for a start.
 func (c *Conn) readCatalog(ctx context.Context) error {
-	p := c.peer.Load()
-	c.catalog.mu.Lock()
-	next := *c.Catalog()
-	next.Instructions, next.Capabilities = p.instructions, compact(p.capabilities.JSON())
-	c.catalog.current.Store(&next)
-	c.catalog.begun = true
-	c.catalog.mu.Unlock()
-
+	c.describe(c.peer.Load())
 	patience, cancel := context.WithTimeout(ctx, sideListPatience)
 	defer cancel()
 	c.listenForChanges(patience)
@@ -102,6 +95,20 @@ func (c *Conn) readCatalog(ctx context.Context) error {
 	}
 	c.syncSideLists(patience)
 	return nil
+}
+
+// describe puts what a handshake said into the catalog.
+func (c *Conn) describe(p *peer) (changed bool) {
+	c.catalog.mu.Lock()
+	defer c.catalog.mu.Unlock()
+	old := c.Catalog()
+	next := *old
+	next.Instructions, next.Capabilities = p.instructions, compact(p.capabilities.JSON())
+	if changed = next.Instructions != old.Instructions || !bytes.Equal(next.Capabilities, old.Capabilities); changed {
+		c.catalog.current.Store(&next)
+	}
+	c.catalog.begun = true
+	return changed
 }
 
 func (c *Conn) syncSideLists(ctx context.Context) {

@@ -54,6 +54,7 @@ type Conn struct {
 	pid   int
 	// streams is true if the link tells which call a server's message belongs to.
 	streams bool
+	client  *client // nil for a program
 
 	lastID   atomic.Uint64
 	current  atomic.Pointer[settings]
@@ -62,6 +63,7 @@ type Conn struct {
 	catalog  catalog
 	subs     subscriptions
 	level    logLevel
+	renewal  renewal
 	// pause holds all calls' timeouts while the one session is being asked something.
 	pause pause
 
@@ -108,7 +110,9 @@ func newConn(k *Connector, in placement.Instance, vars map[string]secret.Value) 
 // Update applies the instance's latest policy and limits. New vars reach an
 // HTTP server with the next request; a program keeps those it started with.
 func (c *Conn) Update(in placement.Instance, vars map[string]secret.Value) {
-	c.current.Store(&settings{in, vars})
+	if old := c.current.Swap(&settings{in, vars}); c.client != nil {
+		c.client.updated(old.vars, vars)
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, g := range c.given {

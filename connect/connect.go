@@ -10,12 +10,16 @@ package connect
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
+	"net/netip"
 	"os"
 	"sync"
 
+	"github.com/mcplace/mcplace/connect/internal/netguard"
 	"github.com/mcplace/mcplace/lease/secret"
 	"github.com/mcplace/mcplace/placement"
 )
@@ -30,13 +34,22 @@ type Options struct {
 	Resolve func(ctx context.Context, name string) (value secret.Value, found bool, err error)
 	// Logger gets what servers log to no session. Nil discards it.
 	Logger *slog.Logger
+
+	// TLS, if set, is used for every HTTPS connection.
+	TLS *tls.Config
+	// LookupHost and DialContext, if set, stand in for those of package net on
+	// the way to HTTP servers and their logins. DialContext is only given IP
+	// addresses that the limits allow, and that of a proxy named in Environ.
+	LookupHost  func(ctx context.Context, host string) ([]netip.Addr, error)
+	DialContext func(ctx context.Context, network, address string) (net.Conn, error)
 }
 
 // A Connector starts instances. It is the [reconcile.Driver] for real servers,
 // and is safe for concurrent use. It needs no closing: stop its connections.
 type Connector struct {
-	opts Options
-	logs logs
+	opts    Options
+	logs    logs
+	network *netguard.Network
 	// unprobed holds the definitions of servers that ignore server/discover or
 	// exit on it. They are greeted with initialize from then on.
 	unprobed sync.Map
@@ -48,7 +61,9 @@ func New(opts Options) *Connector {
 		opts.Environ = os.Environ()
 	}
 	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
-	return &Connector{opts: opts}
+	k := &Connector{opts: opts}
+	k.network = k.newNetwork()
+	return k
 }
 
 // Start opens an instance that [placement.Place] returned, shakes hands and
@@ -82,7 +97,7 @@ func (k *Connector) start(ctx context.Context, in placement.Instance, vars map[s
 	c := newConn(k, in, vars)
 	err := c.open(ctx)
 	if err == nil {
-		err = c.handshake(ctx, probe)
+		err = c.greet(ctx, probe)
 	}
 	if err == nil {
 		err = c.readCatalog(ctx)
@@ -105,6 +120,8 @@ func (c *Conn) open(ctx context.Context) error {
 	switch spec := c.instance().Connect.(type) {
 	case *placement.Host:
 		return c.openHost(ctx, spec)
+	case *placement.HTTP:
+		return c.openHTTP(ctx, spec)
 	case *placement.Unplaced:
 		return errors.New(spec.Reason)
 	}

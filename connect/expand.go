@@ -21,10 +21,14 @@ type expander struct {
 	conn *Conn
 	// home is the value of ${userHome}, where placement could not know it.
 	home string
+	// vars are the session's, all of one moment.
+	vars map[string]secret.Value
 	errs []error
 }
 
-func (c *Conn) expander(ctx context.Context) *expander { return &expander{ctx: ctx, conn: c} }
+func (c *Conn) expander(ctx context.Context) *expander {
+	return &expander{ctx: ctx, conn: c, vars: c.current.Load().vars}
+}
 
 // err reports every reference that could not be filled in.
 func (e *expander) err() error { return errors.Join(e.errs...) }
@@ -67,7 +71,7 @@ func (e *expander) expand(s string) string {
 func (e *expander) lookup(ref vars.Ref) (string, bool) {
 	c := e.conn
 	if ref.Kind == vars.Session {
-		v, ok := c.current.Load().vars[ref.Name]
+		v, ok := e.vars[ref.Name]
 		c.hide(v.Reveal())
 		return v.Reveal(), ok
 	}

@@ -23,6 +23,7 @@ type peer struct {
 	capabilities wire.Object
 	instructions string
 	ignoredProbe bool
+	session      *session // nil for a program, and during a handshake
 }
 
 // A probeDeath is the end of a program that had only been sent server/discover.
@@ -72,7 +73,7 @@ func (c *Conn) handshake(ctx context.Context, probe bool) error {
 				}
 				c.peer.Store(got.peer)
 				return nil
-			case c.life.Err() != nil && !c.streams:
+			case c.life.Err() != nil && c.client == nil:
 				return probeDeath{startError(got.err)}
 			case initErr != nil:
 				return initErr
@@ -94,16 +95,36 @@ func (c *Conn) handshake(ctx context.Context, probe bool) error {
 }
 
 func (c *Conn) discover(ctx context.Context) (*peer, error) {
-	p := &peer{version: wire.Modern, modern: true}
-	result, err := c.roundTrip(ctx, c.newCall(p, Request{Method: "server/discover"}, nil, c.ownMeta()), 0)
-	if err != nil {
-		return nil, err
+	return c.hello(ctx, &peer{version: wire.Modern, modern: true}, "server/discover", nil, c.ownMeta(), func(p *peer, result wire.Object) error {
+		var versions []string
+		if json.Unmarshal(result.Get("supportedVersions"), &versions) != nil || !slices.Contains(versions, wire.Modern) {
+			return fmt.Errorf("the server speaks %q and mcplace %q", versions, wire.Versions)
+		}
+		p.version, p.modern = wire.Modern, true
+		return nil
+	})
+}
+
+// hello sends the first request of an era, and once more if its credential had
+// to be refreshed. Accept checks the answer and sets the peer's version.
+func (c *Conn) hello(ctx context.Context, era *peer, method string, params, meta wire.Object, accept func(*peer, wire.Object) error) (*peer, error) {
+	for again := false; ; again = true {
+		call := c.newCall(era, Request{Method: method}, params, meta)
+		result, err := c.roundTrip(ctx, call, 0)
+		p := &peer{capabilities: result.Object("capabilities"), instructions: result.Text("instructions"), session: call.opened.Load()}
+		if err == nil {
+			err = accept(p, result)
+		}
+		if err == nil {
+			return p, nil
+		}
+		if p.session != nil {
+			p.session.end()
+		}
+		if again || !errors.Is(err, errMended) {
+			return nil, err
+		}
 	}
-	var versions []string
-	if json.Unmarshal(result.Get("supportedVersions"), &versions) != nil || !slices.Contains(versions, wire.Modern) {
-		return nil, fmt.Errorf("the server speaks %q and mcplace %q", versions, wire.Versions)
-	}
-	return &peer{version: wire.Modern, modern: true, capabilities: result.Object("capabilities"), instructions: result.Text("instructions")}, nil
 }
 
 func (c *Conn) initialize(ctx context.Context) (*peer, error) {
@@ -117,15 +138,12 @@ func (c *Conn) initialize(ctx context.Context) (*peer, error) {
 		capabilities = capabilities.With("roots", []byte("{}"))
 	}
 	params := wire.Object{}.Add("protocolVersion", wire.Quote(wire.Legacy)).Add("capabilities", capabilities.JSON()).Add("clientInfo", wire.Implementation())
-	result, err := c.roundTrip(ctx, c.newCall(&peer{}, Request{Method: "initialize"}, params, nil), 0)
-	if err != nil {
-		return nil, err
-	}
-	p := &peer{version: result.Text("protocolVersion"), capabilities: result.Object("capabilities"), instructions: result.Text("instructions")}
-	if !wire.IsLegacy(p.version) {
-		return nil, fmt.Errorf("the server speaks protocol version %q and mcplace %q", p.version, wire.Versions)
-	}
-	return p, nil
+	return c.hello(ctx, &peer{}, "initialize", params, nil, func(p *peer, result wire.Object) error {
+		if p.version = result.Text("protocolVersion"); !wire.IsLegacy(p.version) {
+			return fmt.Errorf("the server speaks protocol version %q and mcplace %q", p.version, wire.Versions)
+		}
+		return nil
+	})
 }
 
 // confirm completes a legacy handshake.
@@ -146,7 +164,6 @@ func (c *Conn) ownMeta() wire.Object {
 // logLevel is the level that a legacy server was last set to.
 type logLevel struct {
 	mu    sync.Mutex
-	peer  *peer
 	level string
 }
 
@@ -162,9 +179,9 @@ func (c *Conn) lowerLevel(ctx context.Context, method string, params, meta wire.
 		return nil
 	}
 	c.level.mu.Lock()
-	low := c.level.peer == p && wire.Severity(c.level.level) <= wire.Severity(level)
+	low := c.level.level != "" && wire.Severity(c.level.level) <= wire.Severity(level)
 	if !low {
-		c.level.peer, c.level.level = p, level
+		c.level.level = level
 	}
 	c.level.mu.Unlock()
 	if low {

@@ -27,6 +27,7 @@ type call struct {
 	ask      func(ctx context.Context, method string, params json.RawMessage) (json.RawMessage, error)
 	pause    *pause
 	wake     chan struct{}
+	opened   atomic.Pointer[session] // by a handshake over HTTP
 
 	mu      sync.Mutex
 	backlog []note
@@ -72,6 +73,12 @@ func (call *call) update(change func()) {
 func (call *call) fail(err error) { call.update(func() { call.err = err }) }
 
 func (call *call) settle(answer wire.Message) { call.update(func() { call.answer = answer }) }
+
+func (call *call) answered() bool {
+	call.mu.Lock()
+	defer call.mu.Unlock()
+	return call.answer.Kind != 0
+}
 
 func (call *call) post(method string, params wire.Object) {
 	call.update(func() {

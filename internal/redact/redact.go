@@ -3,6 +3,7 @@
 package redact
 
 import (
+	"net/url"
 	"regexp"
 	"slices"
 	"strings"
@@ -111,6 +112,15 @@ func Text(s string) string {
 		s = strings.ReplaceAll(s, f, Value(f))
 	}
 	return s
+}
+
+// Endpoint names a URL without its user, password and query, or a key in its path.
+func Endpoint(rawURL string) string {
+	u, err := url.Parse(rawURL)
+	if err != nil {
+		return secret.Mask
+	}
+	return Text(u.Scheme + "://" + u.Host + u.Path)
 }
 
 // AfterFlag reports whether args[i] is the value of a flag named like a credential.

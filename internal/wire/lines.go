@@ -68,15 +68,21 @@ var (
 // skip reads to the end of the line that begins with start, keeping only its ends.
 func (l *LineReader) skip(start []byte, err error) error {
 	const keep = 128
-	e := &TooLongError{Size: len(start), Limit: l.limit()}
+	size := len(start)
 	head := bytes.Clone(start[:min(keep, len(start))])
 	tail := bytes.Clone(start[max(0, len(start)-keep):])
 	for errors.Is(err, bufio.ErrBufferFull) {
 		var part []byte
 		part, err = l.r.ReadSlice('\n')
-		e.Size += len(part)
+		size += len(part)
 		tail = slices.Concat(tail[max(0, len(tail)-keep):], part[max(0, len(part)-keep):])
 	}
+	return TooLong(size, l.limit(), head, tail)
+}
+
+// TooLong returns the error for a message of which only the two ends were kept.
+func TooLong(size, limit int, head, tail []byte) *TooLongError {
+	e := &TooLongError{Size: size, Limit: limit}
 	if m := idFirst.FindSubmatch(head); m != nil {
 		e.ID = m[1]
 	} else if m := idLast.FindSubmatch(tail); m != nil && answer.Match(head) {

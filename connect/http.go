@@ -1,0 +1,265 @@
+package connect
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"mime"
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/net/http/httpproxy"
+
+	"github.com/mcplace/mcplace/connect/internal/credential"
+	"github.com/mcplace/mcplace/connect/internal/netguard"
+	"github.com/mcplace/mcplace/internal/wire"
+	"github.com/mcplace/mcplace/lease/secret"
+	"github.com/mcplace/mcplace/placement"
+	"github.com/mcplace/mcplace/placement/config"
+	"github.com/mcplace/mcplace/placement/reconcile"
+)
+
+const (
+	// maxErrorBody is how much of a failed response is read.
+	maxErrorBody = 1 << 20
+	// drainPatience is how long a response may go on after its answer. One that
+	// ends by then leaves its connection for the next request.
+	drainPatience = time.Second
+
+	typeJSON, typeEvents = "application/json", "text/event-stream"
+)
+
+// A client is what the two HTTP links share: the way to the server, its
+// credentials, and the meaning of a status.
+type client struct {
+	conn      *Conn
+	spec      *placement.HTTP
+	transport *netguard.Transport
+	keys      keyring
+
+	mu      sync.Mutex
+	closing bool
+	tasks   sync.WaitGroup
+}
+
+// A session is what a handshake opened at one URL. The modern era has one too,
+// without an id, so that a change of URL is noticed in the same way.
+type session struct {
+	url secret.Value
+	// id is the Mcp-Session-Id, and inbox where an SSE server takes messages.
+	id    string
+	inbox secret.Value
+	// access is the last that was used with it.
+	access atomic.Pointer[access]
+	opened time.Time
+	// life ends when the server has forgotten the session, or the URL has changed.
+	life context.Context
+	end  context.CancelFunc
+}
+
+// newNetwork returns the way to HTTP servers, through the proxy that Environ names.
+func (k *Connector) newNetwork() *netguard.Network {
+	env := func(name string) string {
+		upper, _ := k.getenv(name)
+		lower, _ := k.getenv(strings.ToLower(name))
+		return cmp.Or(upper, lower)
+	}
+	proxy := httpproxy.Config{HTTPProxy: env("HTTP_PROXY"), HTTPSProxy: env("HTTPS_PROXY"), NoProxy: env("NO_PROXY")}
+	return &netguard.Network{Lookup: k.opts.LookupHost, Dial: k.opts.DialContext, TLS: k.opts.TLS, Proxy: proxy.ProxyFunc()}
+}
+
+func (c *Conn) newClient(spec *placement.HTTP) *client {
+	h := &client{conn: c, spec: spec, keys: keyring{names: c.instance().Entry.SessionVars(), turn: make(chan struct{}, 1)}}
+	h.transport = c.connector.network.Transport(c.limits, netguard.Owner)
+	return h
+}
+
+func (c *Conn) limits() *config.Limits { return c.instance().Limits }
+
+func (c *Conn) openHTTP(ctx context.Context, spec *placement.HTTP) error {
+	c.client = c.newClient(spec)
+	c.useTransport(spec.Type)
+	// A slow helper or token endpoint must not pass for a server that ignores the probe.
+	_, err := c.client.grant(ctx, nil)
+	return err
+}
+
+func (c *Conn) useTransport(t config.Transport) {
+	if c.streams = t != config.TransportSSE; c.streams {
+		c.link = &streamable{client: c.client}
+	} else {
+		c.link = eventLink{c.client}
+	}
+}
+
+// greet shakes hands. An HTTP server of no stated type that will not take a POST is tried as SSE.
+func (c *Conn) greet(ctx context.Context, probe bool) error {
+	if c.client == nil {
+		return c.handshake(ctx, probe)
+	}
+	err := c.handshake(ctx, probe && c.streams)
+	if c.client.spec.Type != "" || !errors.Is(err, errNoEndpoint) {
+		return err
+	}
+	c.useTransport(config.TransportSSE)
+	if second := c.handshake(ctx, false); !errors.Is(second, errNoEndpoint) {
+		return second
+	}
+	return err
+}
+
+func (h *client) newSession(a *access) *session {
+	s := &session{url: a.target.URL(), opened: time.Now()}
+	s.access.Store(a)
+	s.life, s.end = context.WithCancel(h.conn.life)
+	return s
+}
+
+// spawn runs task on a goroutine that close waits for, unless it is too late.
+func (h *client) spawn(task func()) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if !h.closing {
+		h.tasks.Go(task)
+	}
+}
+
+// close ends all connections. Only a token's refresh can hold it up, since
+// dropping one halfway would lose the login.
+func (h *client) close(ctx context.Context) {
+	h.mu.Lock()
+	h.closing = true
+	h.mu.Unlock()
+	h.transport.Close()
+	done := make(chan struct{})
+	go func() {
+		h.tasks.Wait()
+		close(done)
+	}()
+	select {
+	case <-done:
+	case <-ctx.Done():
+	}
+}
+
+// launch runs send for call on a goroutine, and returns the finish of a [link]'s request.
+func (h *client) launch(call *call, send func(context.Context, *netguard.Attempt) error) func() bool {
+	ctx, cancel := context.WithCancel(h.conn.life)
+	attempt := new(netguard.Attempt)
+	h.spawn(func() {
+		defer cancel()
+		if err := send(ctx, attempt); err != nil && ctx.Err() == nil {
+			call.fail(err)
+			h.endIfSignedOut(err)
+		}
+	})
+	return func() bool {
+		sent := attempt.Withdraw()
+		if !call.answered() {
+			cancel()
+		} else if ctx.Err() == nil {
+			timer := time.AfterFunc(drainPatience, cancel)
+			context.AfterFunc(ctx, func() { timer.Stop() })
+		}
+		return sent
+	}
+}
+
+func (h *client) endIfSignedOut(err error) {
+	if errors.Is(err, reconcile.ErrSignIn) {
+		h.conn.end(startError(err))
+	}
+}
+
+// An exchange is one HTTP request.
+type exchange struct {
+	grant
+	method  string
+	header  http.Header // the protocol's own
+	body    []byte
+	attempt *netguard.Attempt // nil if nobody asks how far it got
+}
+
+// do sends x. A status of failure is a [*CallError] that holds a [*statusError].
+func (h *client) do(ctx context.Context, x exchange) (*http.Response, error) {
+	req, err := x.target.Request(ctx, x.method)
+	if err != nil {
+		return nil, err
+	}
+	for name, values := range x.header {
+		req.Header[name] = values
+	}
+	if x.body != nil {
+		req.Header.Set("Content-Type", typeJSON)
+	}
+	if x.attempt == nil {
+		x.attempt = new(netguard.Attempt)
+	}
+	resp, err := x.attempt.Send(h.transport, req, x.body)
+	if errors.As(err, new(*netguard.RedirectError)) {
+		return nil, &CallError{Delivery: Answered, Err: err}
+	} else if err != nil {
+		return nil, h.broken(x.target, err)
+	}
+	if resp.StatusCode/100 == 2 {
+		return resp, nil
+	}
+	failed := h.newStatusError(x.target, resp)
+	if failed.status == http.StatusUnauthorized && x.method != http.MethodDelete {
+		return nil, &CallError{Delivery: Answered, Err: h.unauthorized(ctx, x.grant, failed)}
+	}
+	return nil, failed.callError(h.conn)
+}
+
+// name returns how errors call t.
+func (h *client) name(t credential.Target) string { return h.conn.secrets.Text(t.String()) }
+
+// broken words the failure of a connection.
+func (h *client) broken(t credential.Target, err error) error {
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return fmt.Errorf("%s closed the connection before it answered", h.name(t))
+	}
+	return fmt.Errorf("%s: %w", h.name(t), err)
+}
+
+// deliver passes on one message of a stream, and logs it if it is noise.
+func (h *client) deliver(data []byte, owner *call) {
+	if h.conn.receive(data, owner) != nil && strings.TrimSpace(string(data)) != "" {
+		h.conn.note("stream", data)
+	}
+}
+
+func mediaType(resp *http.Response) string {
+	t, _, _ := mime.ParseMediaType(resp.Header.Get("Content-Type"))
+	return t
+}
+
+// readBody reads a response that is one message.
+func readBody(resp *http.Response, limit int) ([]byte, error) {
+	if resp.ContentLength > int64(limit) {
+		return nil, &wire.TooLongError{Size: int(resp.ContentLength), Limit: limit}
+	}
+	if resp.ContentLength >= 0 {
+		data := make([]byte, resp.ContentLength)
+		_, err := io.ReadFull(resp.Body, data)
+		return data, err
+	}
+	data, err := io.ReadAll(io.LimitReader(resp.Body, int64(limit)+1))
+	if len(data) > limit {
+		return nil, &wire.TooLongError{Size: len(data), Limit: limit}
+	}
+	return data, err
+}
+
+// discard closes a response, after a short try to keep its connection.
+func discard(resp *http.Response) {
+	if resp.ContentLength > 0 && resp.ContentLength < 1024 {
+		_, _ = io.Copy(io.Discard, resp.Body)
+	}
+	_ = resp.Body.Close()
+}

@@ -1,0 +1,120 @@
+// Package netguard makes HTTP requests that stay within the owner's limits: a
+// host is judged by its name and by the address really dialled, no redirect is
+// followed, and requests to one host keep their distance.
+//
+// Through a proxy, it is the proxy that dials. The host is then judged by all
+// the addresses that it has here, which need not be those that the proxy sees.
+package netguard
+
+import (
+	"context"
+	"crypto/tls"
+	"net"
+	"net/netip"
+	"net/url"
+	"sync"
+	"time"
+)
+
+// A Network is the way out that all transports share. Do not copy it after use.
+type Network struct {
+	// Lookup and Dial default to those of package net. Dial gets an IP address.
+	Lookup func(ctx context.Context, host string) ([]netip.Addr, error)
+	Dial   func(ctx context.Context, network, address string) (net.Conn, error)
+	// Proxy, if set, returns the proxy for a URL, or nil.
+	Proxy func(*url.URL) (*url.URL, error)
+	TLS   *tls.Config
+
+	hosts sync.Map // of *pace, by name
+}
+
+func (n *Network) lookup(ctx context.Context, host string) ([]netip.Addr, error) {
+	if addr, err := netip.ParseAddr(host); err == nil {
+		return []netip.Addr{addr}, nil
+	}
+	if n.Lookup != nil {
+		return n.Lookup(ctx, host)
+	}
+	return net.DefaultResolver.LookupNetIP(ctx, "ip", host)
+}
+
+func (n *Network) proxy(u *url.URL) (*url.URL, error) {
+	if n.Proxy == nil {
+		return nil, nil
+	}
+	return n.Proxy(u)
+}
+
+// stagger is how long one address has to itself before the next is tried as well.
+const stagger = 300 * time.Millisecond
+
+// dialAny connects to the first of addrs that accepts. There is at least one.
+func (n *Network) dialAny(ctx context.Context, addrs []netip.Addr, port string) (*conn, error) {
+	dial := n.Dial
+	if dial == nil {
+		dial = new(net.Dialer).DialContext
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	won, failed := make(chan *conn), make(chan error, len(addrs))
+	var first error
+	for next, open := 0, 0; next < len(addrs) || open > 0; {
+		var patience <-chan time.Time
+		if next < len(addrs) {
+			addr := addrs[next].Unmap()
+			next, open, patience = next+1, open+1, time.After(stagger)
+			go func() {
+				raw, err := dial(ctx, "tcp", net.JoinHostPort(addr.String(), port))
+				if err != nil {
+					failed <- err
+					return
+				}
+				select {
+				case won <- &conn{Conn: raw, addr: addr}:
+				case <-ctx.Done():
+					_ = raw.Close()
+					failed <- ctx.Err()
+				}
+			}()
+		}
+		select {
+		case c := <-won:
+			return c, nil
+		case err := <-failed:
+			if open--; first == nil {
+				first = err
+			}
+		case <-patience:
+		}
+	}
+	return nil, first
+}
+
+// A pace spaces out the requests to one host.
+type pace struct {
+	turn chan struct{}
+	last time.Time
+}
+
+// wait returns once interval has passed since the last request to host. A
+// caller that gives up delays nobody.
+func (n *Network) wait(ctx context.Context, host string, interval time.Duration) error {
+	if interval <= 0 {
+		return nil
+	}
+	found, _ := n.hosts.LoadOrStore(host, &pace{turn: make(chan struct{}, 1)})
+	p := found.(*pace)
+	select {
+	case p.turn <- struct{}{}:
+		defer func() { <-p.turn }()
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	select {
+	case <-time.After(time.Until(p.last.Add(interval))):
+		p.last = time.Now()
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}

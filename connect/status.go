@@ -1,0 +1,126 @@
+package connect
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+
+	"github.com/mcplace/mcplace/connect/internal/credential"
+	"github.com/mcplace/mcplace/internal/wire"
+)
+
+// Marks on an HTTP link's errors. Unlike a type, a mark outlasts [Conn.clean].
+var (
+	// errMended: the server turned the request away for a reason that has been dealt with.
+	errMended = errors.New("mended")
+	// errNoEndpoint: the URL does not speak the transport that was tried.
+	errNoEndpoint = errors.New("no endpoint")
+	// errStale: the request was written for a session that has since ended, and was not sent.
+	errStale = errors.New("the session with the server is being set up again")
+)
+
+// A marked is an error that also is its mark, in the same words.
+type marked struct {
+	error
+	mark error
+}
+
+func (e marked) Unwrap() []error { return []error{e.error, e.mark} }
+
+// A statusError is an HTTP response that reports a failure.
+type statusError struct {
+	endpoint string
+	status   int
+	// answer is the body if that is a JSON-RPC error. Text is what it says in any case.
+	answer wire.Message
+	text   string
+	advice string
+}
+
+func (h *client) newStatusError(t credential.Target, resp *http.Response) *statusError {
+	defer resp.Body.Close()
+	e := &statusError{endpoint: h.name(t), status: resp.StatusCode}
+	body, err := io.ReadAll(io.LimitReader(resp.Body, maxErrorBody))
+	if m, bad := wire.Parse(h.conn.secrets.JSON(body)); bad == nil && m.Kind == wire.Error {
+		e.answer, e.text = m, fmt.Sprintf("%.1000s (code %d)", m.Body.Text("message"), wire.Code(m.Body))
+	} else if err == nil && len(body) < maxErrorBody && mediaType(resp) != "text/html" {
+		// A body that was cut short is not shown, since it may end in half a secret.
+		e.text = fmt.Sprintf("%.300s", strings.Join(strings.Fields(h.conn.secrets.Text(string(body))), " "))
+	}
+	switch wait := resp.Header.Get("Retry-After"); {
+	case wait != "" && len(wait) < 10 && strings.Trim(wait, "0123456789") == "":
+		e.advice = "try again in " + wait + " s"
+	case e.status == http.StatusNotFound && e.answer.Kind == 0:
+		e.advice = `check the server's "url"`
+	case e.status == http.StatusForbidden && strings.Contains(resp.Header.Get("Www-Authenticate"), "insufficient_scope"):
+		e.advice = fmt.Sprintf(`the credential lacks a scope (%.200s): the user must add it to "oauth.scopes" and sign in again`, h.conn.secrets.Text(resp.Header.Get("Www-Authenticate")))
+	}
+	return e
+}
+
+func (e *statusError) Error() string {
+	text := strings.TrimSpace(fmt.Sprintf("%s answered %d %s", e.endpoint, e.status, http.StatusText(e.status)))
+	if e.text != "" {
+		text += ": " + strings.TrimSuffix(e.text, ".")
+	}
+	if e.advice != "" {
+		text += "; " + e.advice
+	}
+	return text
+}
+
+// Unwrap returns the server's JSON-RPC error, if it sent one.
+func (e *statusError) Unwrap() error {
+	if e.answer.Kind == 0 {
+		return nil
+	}
+	return rpcError(e.answer.Body)
+}
+
+func (e *statusError) Is(target error) bool {
+	switch e.status {
+	case http.StatusBadRequest, http.StatusNotFound, http.StatusMethodNotAllowed, http.StatusNotAcceptable, http.StatusUnsupportedMediaType, http.StatusNotImplemented:
+		return target == errNoEndpoint
+	}
+	return false
+}
+
+func (e *statusError) callError(c *Conn) *CallError {
+	switch {
+	case e.answer.Kind != 0:
+		return &CallError{Delivery: Answered, Answer: c.stamp(e.answer.Body), Err: e}
+	case e.status == http.StatusBadGateway || e.status == http.StatusGatewayTimeout || e.status >= 520:
+		// A gateway says this when the server behind it has not answered.
+		return &CallError{Delivery: Sent, Err: e}
+	}
+	return &CallError{Delivery: Answered, Err: e}
+}
+
+// statusOf returns the HTTP status of failure in err, or 0.
+func statusOf(err error) int {
+	if failed, ok := errors.AsType[*statusError](err); ok {
+		return failed.status
+	}
+	return 0
+}
+
+// mayBeForgotten reports whether err has a status by which servers disown a session.
+func mayBeForgotten(err error) bool {
+	return statusOf(err) == http.StatusNotFound || statusOf(err) == http.StatusBadRequest
+}
+
+// namesSession reports whether a 400 or 404 is plainly about the session, and not the request.
+func (e *statusError) namesSession() bool {
+	return e.status == http.StatusNotFound && e.answer.Kind == 0 || strings.Contains(strings.ToLower(e.text), "session")
+}
+
+// forgotten ends s and returns the failure of the request that found it gone.
+func (h *client) forgotten(s *session, err error) error {
+	h.conn.forget(s)
+	failed, _ := errors.AsType[*statusError](err)
+	return &CallError{Delivery: Answered, Err: marked{
+		fmt.Errorf("%s answered %d for our session, which it has forgotten; a new one is being set up, so the request can be made again", failed.endpoint, failed.status), errMended,
+	}}
+}

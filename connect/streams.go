@@ -1,0 +1,166 @@
+package connect
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/mcplace/mcplace/internal/sse"
+	"github.com/mcplace/mcplace/internal/wire"
+)
+
+const (
+	minBackoff, maxBackoff = 100 * time.Millisecond, 30 * time.Second
+	// maxResumes is how often in a row a call's stream may fail to go on.
+	maxResumes = 4
+	// watchPatience is how long a handshake waits for the GET stream to open.
+	watchPatience = 500 * time.Millisecond
+)
+
+// backoff returns the jittered wait after so many failures in a row.
+func backoff(failures int) time.Duration {
+	d := min(minBackoff<<min(failures, 16), maxBackoff)
+	return d/2 + rand.N(d/2)
+}
+
+// rest waits for d, and reports false if ctx ends first.
+func rest(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return ctx.Err() == nil
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// A cursor is how far a stream has been read, over all its connections.
+type cursor struct {
+	id    string
+	retry time.Duration
+}
+
+// relay hands on the messages of a stream until it ends, and says how it did.
+func (h *client) relay(events *sse.Reader, owner *call) error {
+	for {
+		event, err := events.Next()
+		if long, ok := errors.AsType[*wire.TooLongError](err); ok {
+			if call := cmp.Or(owner, h.conn.find(long.ID, nil)); call != nil {
+				call.fail(&CallError{Delivery: Answered, Err: long})
+			}
+			h.conn.note("stream", []byte(long.Error()))
+		} else if err != nil {
+			return err
+		} else if event.Type == "message" {
+			h.deliver(event.Data, owner)
+		}
+	}
+}
+
+// read relays one connection of a stream, closes it and moves the cursor.
+func (l *streamable) read(body io.ReadCloser, at *cursor, owner *call) error {
+	defer body.Close()
+	events := sse.NewReader(body, l.conn.maxMessage)
+	events.LastID, events.Retry = at.id, at.retry
+	err := l.relay(events, owner)
+	at.id, at.retry = events.LastID, events.Retry
+	return err
+}
+
+// open opens a GET stream: the one that at lies in, or else the session's own.
+func (l *streamable) open(ctx context.Context, p *peer, at cursor) (io.ReadCloser, error) {
+	g, err := l.grant(ctx, p.session)
+	if err != nil {
+		return nil, err
+	}
+	header := p.header(typeEvents)
+	if at.id != "" {
+		header.Set("Last-Event-Id", at.id)
+	}
+	return l.get(ctx, g, header)
+}
+
+// get opens a stream of events.
+func (h *client) get(ctx context.Context, g grant, header http.Header) (io.ReadCloser, error) {
+	resp, err := h.do(ctx, exchange{grant: g, method: http.MethodGet, header: header})
+	if err != nil {
+		return nil, err
+	}
+	if mediaType(resp) != typeEvents {
+		discard(resp)
+		return nil, marked{fmt.Errorf(`%s answered with no stream of events: check the server's "url" and "type"`, h.name(g.target)), errNoEndpoint}
+	}
+	return resp.Body, nil
+}
+
+// follow reads the stream that answers call. A legacy one that breaks off is
+// resumed where its events have ids; the request itself is never sent again.
+func (l *streamable) follow(ctx context.Context, p *peer, g grant, call *call, resp *http.Response) error {
+	var at cursor
+	cut := l.read(resp.Body, &at, call)
+	for failures := 0; !call.answered() && !p.modern && at.id != "" && failures < maxResumes; failures++ {
+		if !rest(ctx, max(at.retry, backoff(failures))) {
+			break
+		}
+		before := at.id
+		body, err := l.open(ctx, p, at)
+		if l.endIfSignedOut(err); errors.Is(err, errStale) || errors.Is(err, errNoEndpoint) {
+			break
+		} else if err != nil {
+			continue
+		}
+		// A server that ends each connection in good order is asking to be polled.
+		if cut = l.read(body, &at, call); at.id != before || at.retry > 0 && errors.Is(cut, io.EOF) {
+			failures = -1
+		}
+	}
+	if call.answered() {
+		return nil
+	}
+	return l.broken(g.target, cut)
+}
+
+// watch keeps a legacy session's GET stream open for as long as the session
+// lasts. It returns once the stream is open or refused, or after a short wait.
+func (l *streamable) watch(ctx context.Context, p *peer) {
+	tried := make(chan struct{})
+	l.spawn(func() { l.keepWatching(p, sync.OnceFunc(func() { close(tried) })) })
+	select {
+	case <-tried:
+	case <-ctx.Done():
+	case <-time.After(watchPatience):
+	}
+}
+
+func (l *streamable) keepWatching(p *peer, tried func()) {
+	var at cursor
+	ctx, offered := p.session.life, false
+	for failures, again := 0, false; ; failures, again = failures+1, true {
+		body, err := l.open(ctx, p, at)
+		tried()
+		switch l.endIfSignedOut(err); {
+		case err == nil:
+			if offered = true; again && at.id == "" { // changes may have been missed
+				l.conn.markStale(func(listKind) bool { return true })
+			}
+			opened := time.Now()
+			if _ = l.read(body, &at, nil); time.Since(opened) > maxBackoff {
+				failures = 0
+			}
+		case mayBeForgotten(err) && at.id != "":
+			at.id = "" // it may be only the events that are gone
+		case mayBeForgotten(err) && offered && p.session.id != "":
+			l.conn.forget(p.session)
+		case errors.Is(err, errNoEndpoint) && !offered:
+			return // the server has no such stream
+		}
+		if !rest(ctx, max(at.retry, backoff(failures))) {
+			return
+		}
+	}
+}
