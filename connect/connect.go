@@ -20,6 +20,7 @@ import (
 	"sync"
 
 	"github.com/mcplace/mcplace/connect/internal/netguard"
+	"github.com/mcplace/mcplace/connect/internal/remote"
 	"github.com/mcplace/mcplace/lease/secret"
 	"github.com/mcplace/mcplace/placement"
 )
@@ -27,7 +28,7 @@ import (
 // Options configure a [Connector]. The zero Options work.
 type Options struct {
 	// Environ is what host programs inherit and where ${NAME} is looked up.
-	// Nil means os.Environ().
+	// SSH takes HOME, USER and SSH_AUTH_SOCK from it. Nil means os.Environ().
 	Environ []string
 	// Resolve, if set, is asked for each ${NAME} before Environ is. What it
 	// finds is treated as a secret, whatever its name.
@@ -50,6 +51,7 @@ type Connector struct {
 	opts    Options
 	logs    logs
 	network *netguard.Network
+	links   *remote.Pool
 	// unprobed holds the definitions of servers that ignore server/discover or
 	// exit on it. They are greeted with initialize from then on.
 	unprobed sync.Map
@@ -61,7 +63,7 @@ func New(opts Options) *Connector {
 		opts.Environ = os.Environ()
 	}
 	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
-	k := &Connector{opts: opts}
+	k := &Connector{opts: opts, links: remote.New(opts.Environ)}
 	k.network = k.newNetwork()
 	return k
 }
@@ -120,6 +122,8 @@ func (c *Conn) open(ctx context.Context) error {
 	switch spec := c.instance().Connect.(type) {
 	case *placement.Host:
 		return c.openHost(ctx, spec)
+	case *placement.Remote:
+		return c.openRemote(ctx, spec)
 	case *placement.HTTP:
 		return c.openHTTP(ctx, spec)
 	case *placement.Unplaced:

@@ -78,6 +78,7 @@ func (a *app) root() *cobra.Command {
 		a.planCommand(),
 		a.checkCommand(),
 		a.importCommand(),
+		a.envsCommand(),
 		a.versionCommand(),
 	)
 	return root

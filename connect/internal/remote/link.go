@@ -1,0 +1,152 @@
+package remote
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"math"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+
+	"github.com/mcplace/mcplace/connect/internal/proc"
+	"github.com/mcplace/mcplace/connect/internal/shell"
+	"github.com/mcplace/mcplace/placement/config"
+)
+
+// A purpose is what a link is for.
+type purpose int
+
+const (
+	programs purpose = iota
+	// tunnels need no shell on an SSH server: a jump host often gives none.
+	tunnels
+)
+
+// A trace hears of each step of opening a link that has gone well.
+type trace func(step, detail string)
+
+// A link is one SSH connection, or one way into an exec environment.
+type link struct {
+	pool     *Pool
+	route    config.Route
+	revision string
+	purpose  purpose
+	pulse    *shell.Pulse
+	used     atomic.Bool // a program has had a channel on it
+
+	// Set by open, before ready is closed.
+	client *ssh.Client
+	keeper *shell.Keeper
+	err    error
+
+	ready, closed chan struct{}
+
+	// Guarded by the pool's lock.
+	users, seats int
+	live         bool
+}
+
+func (p *Pool) newLink(route config.Route, purpose purpose) *link {
+	l := &link{
+		pool: p, route: route, revision: route.Revision(), purpose: purpose, pulse: shell.NewPulse(silence(route)),
+		ready: make(chan struct{}), closed: make(chan struct{}), seats: math.MaxInt,
+	}
+	if last(route).Type == config.EnvSSH && purpose == programs {
+		l.seats = seatsPerConnection
+	}
+	return l
+}
+
+// patient bounds one stage of opening a link.
+func (l *link) patient(ctx context.Context) (context.Context, context.CancelFunc) {
+	limit := max(l.pulse.Silence/2, 5*time.Second)
+	return context.WithTimeoutCause(ctx, limit, fmt.Errorf("no answer within %v", limit))
+}
+
+// open connects. Whether it fails or not, the caller calls close.
+func (l *link) open(ctx context.Context, done trace) error {
+	if env := last(l.route); env.Type == config.EnvSSH {
+		if err := l.login(ctx, done); err != nil {
+			return err
+		}
+		if l.purpose == tunnels {
+			go l.keepAlive()
+			return nil
+		}
+	} else if env.Type != config.EnvExec || len(env.Command) == 0 {
+		return fmt.Errorf(`it needs the type %q, or %q and a command`, config.EnvSSH, config.EnvExec)
+	}
+	ctx, cancel := l.patient(ctx)
+	defer cancel()
+	s, err := shell.Open(ctx, l.pulse, func(ctx context.Context, stderr io.Writer) (shell.Stream, error) {
+		stream, err := l.launch(ctx, stderr)
+		if err == nil && l.client == nil {
+			done(stepResolve, last(l.route).Command[0])
+		}
+		return stream, err
+	}, io.Discard)
+	if err == nil {
+		l.keeper, err = shell.Keep(ctx, s)
+	}
+	if err == nil {
+		done(stepShell, "home "+s.Home)
+	}
+	return err
+}
+
+func (l *link) close() {
+	l.pulse.End(errUnused)
+	if l.client != nil {
+		l.client.Close()
+	}
+	if l.keeper != nil {
+		<-l.keeper.Closed()
+	}
+	close(l.closed)
+}
+
+// launch starts a shell at the far end.
+func (l *link) launch(ctx context.Context, stderr io.Writer) (shell.Stream, error) {
+	if l.client != nil {
+		return openSession(ctx, l.client, stderr)
+	}
+	argv := slices.Concat(last(l.route).Command, []string{"sh", "-c", shell.Boot})
+	return l.pool.run(ctx, l.route[:len(l.route)-1], argv, stderr)
+}
+
+// run starts a command at the end of route, which is the host if route is empty.
+func (p *Pool) run(ctx context.Context, route config.Route, argv []string, stderr io.Writer) (shell.Stream, error) {
+	if len(route) == 0 {
+		env := slices.DeleteFunc(slices.Clone(p.environ), func(kv string) bool { return strings.HasPrefix(kv, "MCPLACE_") })
+		process, err := proc.Start(proc.Command{
+			Name: InHome(p.getenv("HOME"), argv[0]), Args: argv[1:], Env: append(env, shell.Inherited+"=1"), Dir: "/", Stderr: stderr,
+		})
+		if err != nil {
+			return nil, err
+		}
+		return process, nil
+	}
+	process, err := p.Start(ctx, route, stderr, func(s *shell.Shell) (shell.Command, error) {
+		return shell.Command{Name: InHome(s.Home, argv[0]), Args: argv[1:]}, nil
+	})
+	if err != nil {
+		return nil, via(route, err)
+	}
+	return process, nil
+}
+
+func via(route config.Route, err error) error { return fmt.Errorf("via %q: %w", last(route).Name, err) }
+
+// InHome puts home in place of a leading ~.
+func InHome(home, path string) string {
+	if path == "~" {
+		return home
+	} else if strings.HasPrefix(path, "~/") {
+		return strings.TrimSuffix(home, "/") + path[1:]
+	}
+	return path
+}

@@ -1,0 +1,204 @@
+package remote
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/mcplace/mcplace/connect/internal/shell"
+	"github.com/mcplace/mcplace/connect/internal/sshdial"
+	"github.com/mcplace/mcplace/placement/config"
+)
+
+// tunnelScript connects its stdin and stdout to host $1 and port $2. POSIX has
+// no tool for that, so it takes whichever of the usual ones it finds.
+const tunnelScript = `has() { command -v "$1" >/dev/null; }
+has nc && exec nc "$1" "$2"
+has socat && exec socat - "TCP:$3"
+has busybox && busybox --list | grep -qx nc && exec busybox nc "$1" "$2"
+has bash && exec bash -c 'exec 3<>"/dev/tcp/$1/$2" || exit; cat <&0 >&3 & exec cat <&3' bash "$1" "$2"
+echo 'SSH through an exec environment needs nc, socat or bash there' >&2; exit 127`
+
+// login sets l.client.
+func (l *link) login(ctx context.Context, done trace) error {
+	before := l.route[:len(l.route)-1]
+	target, err := sshdial.Resolve(last(l.route), len(before) > 0, l.pool.getenv)
+	if err != nil {
+		return err
+	}
+	if len(before) == 0 {
+		before = target.Jumps
+	}
+	leave, err := l.pool.enter(ctx, before.Revision()+target.Addr())
+	if err != nil {
+		return err
+	}
+	defer leave()
+	ctx, cancel := l.patient(ctx)
+	defer cancel()
+
+	conn, err := l.pool.connect(ctx, before, target, done)
+	if err != nil {
+		return err
+	}
+	l.client, err = target.Login(ctx, heardConn{conn, l.pulse}, func(fingerprint string) { done(stepHostKey, fingerprint) })
+	if err != nil {
+		conn.Close()
+		if b, ok := conn.(*bridge); ok {
+			err = b.explain(err)
+		}
+		return err
+	}
+	done(stepLogin, "as "+target.User)
+	go func() {
+		_ = l.client.Wait()
+		l.pulse.End(shell.ErrClosed)
+	}()
+	return nil
+}
+
+// connect returns a connection to the target's port from the end of route.
+func (p *Pool) connect(ctx context.Context, route config.Route, t *sshdial.Target, done trace) (conn net.Conn, err error) {
+	resolved := t.User + "@" + t.Addr()
+	if len(route) == 0 && t.ProxyCommand == "" {
+		conn, err = new(net.Dialer).DialContext(ctx, "tcp", t.Addr())
+		if dns, ok := errors.AsType[*net.DNSError](err); ok {
+			return nil, fmt.Errorf(`the name %q does not resolve (%s): check "host" and ~/.ssh/config`, t.Host, dns.Err)
+		}
+		done(stepResolve, resolved)
+		if err == nil {
+			done(stepConnect, conn.RemoteAddr().String())
+		}
+		return conn, err
+	}
+	done(stepResolve, resolved)
+	how := "by its ProxyCommand"
+	switch {
+	case len(route) == 0:
+		conn, err = p.pipeThrough(ctx, nil, "sh", "-c", "exec "+t.ProxyCommand)
+	case last(route).Type == config.EnvExec:
+		conn, err = p.pipeThrough(ctx, route, "sh", "-c", tunnelScript, "sh", t.Host, strconv.Itoa(t.Port), t.Addr())
+	default:
+		conn, err = p.forward(ctx, route, t.Addr())
+	}
+	if len(route) > 0 {
+		how = "via " + last(route).Name
+	}
+	if err == nil {
+		done(stepConnect, how)
+	}
+	return conn, err
+}
+
+// forward has an SSH server connect to addr.
+func (p *Pool) forward(ctx context.Context, route config.Route, addr string) (net.Conn, error) {
+	jump, err := p.acquire(ctx, route, tunnels)
+	if err != nil {
+		return nil, via(route, err)
+	}
+	conn, err := jump.client.DialContext(ctx, "tcp", addr)
+	if err != nil {
+		jump.release()
+		return nil, via(route, fmt.Errorf("connecting to %s: %w", addr, err))
+	}
+	b := &bridge{}
+	b.start(conn, func() {
+		shell.Briefly(func() { conn.Close() })
+		jump.release()
+	})
+	return b, nil
+}
+
+// pipeThrough returns a command's stdin and stdout as a connection.
+func (p *Pool) pipeThrough(ctx context.Context, route config.Route, argv ...string) (net.Conn, error) {
+	b := &bridge{}
+	stream, err := p.run(ctx, route, argv, &b.stderr)
+	if err != nil {
+		return nil, err
+	}
+	b.start(stream, func() { _, _ = stream.Stop(context.Background(), 200*time.Millisecond) })
+	return b, nil
+}
+
+// A bridge is a connection over a stream. Closing it ends reads and writes at
+// once, even while the link that carries the stream is silent.
+type bridge struct {
+	net.Conn
+	stop   func()
+	stderr complaint
+}
+
+func (b *bridge) start(stream io.ReadWriter, stop func()) {
+	near, far := net.Pipe()
+	b.Conn, b.stop = near, sync.OnceFunc(stop)
+	go func() {
+		_, _ = io.Copy(stream, far)
+		far.Close()
+	}()
+	go func() {
+		_, _ = io.Copy(far, stream)
+		far.Close()
+		_, _ = io.Copy(io.Discard, stream)
+	}()
+}
+
+func (b *bridge) Close() error {
+	err := b.Conn.Close()
+	shell.Briefly(b.stop)
+	return err
+}
+
+// explain adds to err what the command has said.
+func (b *bridge) explain(err error) error {
+	b.stderr.mu.Lock()
+	defer b.stderr.mu.Unlock()
+	if said := strings.Fields(string(b.stderr.text)); len(said) > 0 {
+		return fmt.Errorf("%w (the tunnel said: %s)", err, strings.Join(said, " "))
+	}
+	return err
+}
+
+// A complaint keeps the beginning of a command's stderr.
+type complaint struct {
+	mu   sync.Mutex
+	text []byte
+}
+
+func (c *complaint) Write(p []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.text = append(c.text, p[:min(len(p), 1024-len(c.text))]...)
+	return len(p), nil
+}
+
+// A heardConn takes each byte that arrives for a sign of life.
+type heardConn struct {
+	net.Conn
+	pulse *shell.Pulse
+}
+
+func (c heardConn) Read(b []byte) (int, error) {
+	n, err := c.Conn.Read(b)
+	if n > 0 {
+		c.pulse.Heard()
+	}
+	return n, err
+}
+
+// keepAlive gives a server that runs no keeper something to answer.
+func (l *link) keepAlive() {
+	for {
+		select {
+		case <-l.pulse.Due():
+			_, _, _ = l.client.SendRequest("keepalive@openssh.com", true, nil)
+		case <-l.pulse.Life.Done():
+			return
+		}
+	}
+}

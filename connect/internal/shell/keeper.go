@@ -1,0 +1,154 @@
+package shell
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"math"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// keeperScript takes orders of the form "ID VERB GROUP". POSIX has no read with
+// a timeout, so the orders are merged with a tick each second. Its arguments are
+// how many ticks in a row mean silence, and whether it has a group to itself.
+var keeperScript = oneLine(`
+	trap '' TERM HUP INT PIPE; exec 3<&0 2>/dev/null;
+	{
+		{ while read -r line; do echo "$line"; done <&3; echo 0 end; } &
+		reader=$!;
+		while sleep 1 && echo 0 tick; do :; done &
+		echo "0 helpers $reader $!";
+	} | {
+		groups=' ' ticks=0 helpers=;
+		while read -r id verb group; do
+			case $verb in
+			tick) ticks=$((ticks+1)); [ $ticks -gt $1 ] && break; continue;;
+			helpers) helpers=$group; continue;;
+			end) break;;
+			add) kill -0 -$group && groups="$groups$group ";;
+			term) case $groups in *" $group "*) kill -TERM -$group;; esac;;
+			kill) case $groups in *" $group "*) kill -KILL -$group; groups="${groups%% $group *} ${groups#* $group }";; esac;;
+			esac;
+			echo "mcplace-keeper $id $?"; ticks=0;
+		done;
+		if [ "$groups" != ' ' ]; then
+			for group in $groups; do kill -TERM -$group; done; sleep 1;
+			for group in $groups; do kill -KILL -$group; done;
+		fi;
+		$2 && kill -KILL 0; kill -KILL $helpers;
+	}; exit`)
+
+// bytesPerBeat is how much may be sent to programs between two heartbeats, so
+// that a large request on a slow link does not keep them from the keeper.
+const bytesPerBeat = 64 << 10
+
+// A Keeper ends the programs of one link: each on request, and all of them when
+// the link closes or has been silent for too long. It is safe for concurrent use.
+type Keeper struct {
+	shell  *Shell
+	pulse  *Pulse
+	orders chan string
+	closed chan struct{}
+	sent   atomic.Int64 // bytes written to programs
+
+	mu      sync.Mutex
+	lastID  int
+	waiting map[int]chan bool
+}
+
+// Keep turns s into a keeper that lasts as long as its link, and ends the link if it dies.
+func Keep(ctx context.Context, s *Shell) (*Keeper, error) {
+	k := &Keeper{shell: s, pulse: s.pulse, orders: make(chan string), closed: make(chan struct{}), waiting: map[int]chan bool{}}
+	seconds := int(math.Ceil(s.pulse.Silence.Seconds()))
+	if err := s.send(ctx, fmt.Sprintf("set -- %d %t; %s", seconds, s.group == s.pid, keeperScript)); err != nil {
+		Briefly(s.close)
+		return nil, err
+	}
+	go k.read()
+	go k.write()
+	go func() {
+		_ = s.stream.Wait()
+		k.pulse.End(ErrClosed)
+	}()
+	_, err := k.order(ctx, "beat", 0)
+	return k, err
+}
+
+// Closed is closed when the link has ended and the keeper's stream is stopped.
+func (k *Keeper) Closed() <-chan struct{} { return k.closed }
+
+func (k *Keeper) read() {
+	defer k.pulse.End(ErrClosed)
+	for {
+		line, err := k.shell.out.ReadString('\n')
+		if err != nil {
+			return
+		}
+		var id, status int
+		_, answer, _ := strings.Cut(line, "mcplace-keeper ")
+		if _, err := fmt.Sscan(answer, &id, &status); err == nil {
+			k.mu.Lock()
+			if done := k.waiting[id]; done != nil {
+				done <- status == 0
+				delete(k.waiting, id)
+			}
+			k.mu.Unlock()
+		}
+	}
+}
+
+func (k *Keeper) write() {
+	context.AfterFunc(k.pulse.Life, k.close)
+	for {
+		line := "0 beat\n"
+		select {
+		case line = <-k.orders:
+		case <-k.pulse.Due():
+		case <-k.pulse.Life.Done():
+			return
+		}
+		if _, err := io.WriteString(k.shell.stream, line); err != nil {
+			k.pulse.End(ErrClosed)
+		}
+	}
+}
+
+func (k *Keeper) close() {
+	defer close(k.closed)
+	k.shell.pipe.Close()
+	// Some launchers never pass on the end of stdin.
+	Briefly(func() { _, _ = io.WriteString(k.shell.stream, "0 end\n") })
+	_, _ = k.shell.stream.Stop(context.Background(), 4*time.Second)
+}
+
+// order has the keeper act on a process group, and reports whether it could.
+func (k *Keeper) order(ctx context.Context, verb string, group int) (bool, error) {
+	done := make(chan bool, 1)
+	k.mu.Lock()
+	k.lastID++
+	k.waiting[k.lastID] = done
+	line := fmt.Sprintln(k.lastID, verb, group)
+	k.mu.Unlock()
+	for orders := k.orders; ; {
+		select {
+		case orders <- line:
+			orders = nil
+		case ok := <-done:
+			return ok, nil
+		case <-ctx.Done():
+			return false, context.Cause(ctx)
+		case <-k.pulse.Life.Done():
+			return false, context.Cause(k.pulse.Life)
+		}
+	}
+}
+
+// wrote counts bytes sent to a program.
+func (k *Keeper) wrote(n int) {
+	if total := k.sent.Add(int64(n)); total/bytesPerBeat != (total-int64(n))/bytesPerBeat {
+		k.pulse.beat()
+	}
+}

@@ -1,0 +1,171 @@
+package shell
+
+import (
+	"context"
+	"io"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// linger is how long what a program leaves behind may take to end by itself.
+	linger = 500 * time.Millisecond
+	// watcherTime is how long a watcher with no keeper takes to end its group.
+	watcherTime = 2500 * time.Millisecond
+)
+
+// A Process is a program on the target, with its process group.
+type Process struct {
+	keeper  *Keeper
+	shell   *Shell
+	release func()
+	pid     int
+	group   int // 0 if the keeper cannot reach it
+
+	exited, gone chan struct{}
+	err          error // set before exited is closed
+
+	stopping atomic.Bool
+	endInput func()
+	killed   context.Context // ends when Stop has run out of patience
+	kill     context.CancelFunc
+}
+
+func newProcess(k *Keeper, s *Shell, release func()) *Process {
+	p := &Process{keeper: k, shell: s, release: release, exited: make(chan struct{}), gone: make(chan struct{})}
+	p.killed, p.kill = context.WithCancel(context.Background())
+	p.endInput = sync.OnceFunc(func() { _ = s.stream.CloseWrite() })
+	return p
+}
+
+// abort clears away a start that failed.
+func (p *Process) abort() {
+	p.shell.close()
+	p.signal("kill")
+	p.release()
+}
+
+// signal returns when the keeper has signalled the group, or the link is lost.
+func (p *Process) signal(verb string) {
+	if p.group != 0 {
+		_, _ = p.keeper.order(context.Background(), verb, p.group)
+	}
+}
+
+// supervise waits for the program and then clears away its group.
+func (p *Process) supervise() {
+	s, life := p.shell, p.keeper.pulse.Life
+	status := make(chan error, 1)
+	go func() { status <- s.stream.Wait() }()
+	select {
+	case p.err = <-status:
+	case <-life.Done():
+	case <-p.killed.Done():
+		p.err = context.Canceled
+	}
+	if life.Err() != nil {
+		p.err = context.Cause(life)
+	}
+	close(p.exited)
+
+	// Children that still hold stdout get a moment to act on TERM. During a stop
+	// they get what is left of its grace: a wrapper often ends before its server.
+	p.signal("term")
+	moment := time.After(linger)
+	if p.stopping.Load() {
+		moment = nil
+	}
+	select {
+	case <-s.drained:
+	case <-moment:
+	case <-p.killed.Done():
+	case <-life.Done():
+	}
+	p.signal("kill")
+	p.drain()
+
+	s.pipe.Close()
+	Briefly(func() {
+		now, cancel := context.WithCancel(context.Background())
+		cancel()
+		_, _ = s.stream.Stop(now, 0)
+	})
+	if p.group == 0 && p.killed.Err() != nil {
+		select {
+		case <-time.After(watcherTime):
+		case <-life.Done():
+		}
+	}
+	p.release()
+	close(p.gone)
+}
+
+// drain waits while the last output is on its way. Only a process that escaped
+// the group can hold stdout beyond that.
+func (p *Process) drain() {
+	for had := int64(-1); had != p.shell.received.Load(); {
+		had = p.shell.received.Load()
+		select {
+		case <-p.shell.drained:
+			return
+		case <-p.keeper.pulse.Life.Done():
+			return
+		case <-time.After(linger):
+		}
+	}
+}
+
+// Read reads the program's stdout. It ends soon after the program or the link does.
+func (p *Process) Read(b []byte) (int, error) {
+	n, err := p.shell.out.Read(b)
+	if err != nil {
+		err = io.EOF
+	}
+	return n, err
+}
+
+// Write writes to the program's stdin.
+func (p *Process) Write(b []byte) (n int, err error) {
+	for n < len(b) && err == nil {
+		var m int
+		m, err = p.shell.stream.Write(b[n:min(len(b), n+bytesPerBeat)])
+		p.keeper.wrote(m)
+		n += m
+	}
+	return n, err
+}
+
+// CloseWrite closes the program's stdin. It does not wait for the link.
+func (p *Process) CloseWrite() error {
+	go p.endInput()
+	return nil
+}
+
+// PID returns the program's process ID on the target.
+func (p *Process) PID() int { return p.pid }
+
+// Wait returns how the program ended, or why its link did.
+func (p *Process) Wait() error {
+	<-p.exited
+	return p.err
+}
+
+// Stop closes stdin, sends the group TERM after half of grace, and KILL after
+// all of it or once ctx ends. It reports whether it came to the KILL, and
+// returns when the group is gone or the link is.
+func (p *Process) Stop(ctx context.Context, grace time.Duration) (forced bool, err error) {
+	p.stopping.Store(true)
+	_ = p.CloseWrite()
+	for _, escalate := range []func(){func() { go p.signal("term") }, p.kill} {
+		select {
+		case <-p.gone:
+			return false, nil
+		case <-ctx.Done():
+		case <-time.After(grace / 2):
+		}
+		escalate()
+	}
+	<-p.gone
+	return true, nil
+}

@@ -1,0 +1,206 @@
+package shell
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// supervisorScript runs a second shell, which becomes the program, and clears
+// the group away after it. After a TERM that is left to whoever sent it. If $3
+// is false, the launcher is in the group too, and gets time to report the exit.
+// The program is in the foreground because a background job would ignore SIGINT.
+//
+// Beside it a watcher ends the group when the keeper, $1, has died. With no
+// keeper it does so when stderr can no longer be written.
+var supervisorScript = oneLine(`
+	_mcplace_term=false; trap _mcplace_term=true TERM HUP;
+	(
+		trap '' TERM HUP PIPE;
+		if [ "$1" ]; then exec 2>/dev/null; while kill -0 "$1"; do sleep 2; done;
+		else while printf '\000' >&2; do sleep 1; done; fi;
+		kill -TERM 0; sleep 1; kill -KILL 0;
+	) >/dev/null &
+	sh -c "$2"; _mcplace_status=$?;
+	if [ "$1" ] && $_mcplace_term; then exit $_mcplace_status; fi;
+	trap '' TERM HUP;
+	{ $3 || sleep 1; kill -TERM 0; sleep 1; kill -KILL 0; } >/dev/null 2>&1 &
+	exit $_mcplace_status`)
+
+// A Command is a program with nothing left to resolve.
+type Command struct {
+	Name string // searched for on its own PATH unless it holds a slash
+	Args []string
+	// Env is added to what the login gives, after the names in Unset are taken from that.
+	Env   map[string]string
+	Unset []string
+	// Dir is absolute. Empty means where the shell started.
+	Dir string
+}
+
+// A Plan says what to run, once the target is known.
+type Plan func(*Shell) (Command, error)
+
+// Start runs the program that plan returns. Release is called once nothing of
+// it is left, also if Start fails. The caller reads the Process to its end.
+func (k *Keeper) Start(ctx context.Context, launch Launcher, stderr io.Writer, plan Plan, release func()) (*Process, error) {
+	s, err := Open(ctx, k.pulse, launch, stderr)
+	if err != nil {
+		release()
+		return nil, err
+	}
+	p := newProcess(k, s, release)
+	err = p.prepare(ctx)
+	var cmd Command
+	if err == nil {
+		cmd, err = plan(s)
+	}
+	if err == nil {
+		err = s.exec(ctx, cmd)
+	}
+	if err != nil {
+		Briefly(p.abort)
+		if errors.Is(err, io.EOF) {
+			err = errors.New("the shell ended before the program could start")
+		}
+		return nil, err
+	}
+	go p.supervise()
+	return p, nil
+}
+
+// prepare puts the shell's group in the keeper's care, before anything runs in it.
+func (p *Process) prepare(ctx context.Context) error {
+	s, keeper := p.shell, p.keeper.shell
+	keeperPID := ""
+	// A launcher may make a new container each time. There the numbers mean
+	// other processes, and to kill(2) the groups 0 and 1 mean many.
+	if s.space == keeper.space && s.group > 1 {
+		if s.group == keeper.group {
+			return errors.New("its command puts all programs in one process group, so none could be stopped alone: install setsid there")
+		}
+		p.group = s.group
+		if ok, err := p.keeper.order(ctx, "add", p.group); err != nil {
+			return err
+		} else if ok {
+			keeperPID = strconv.Itoa(keeper.pid)
+		} else {
+			p.group = 0
+		}
+	}
+	if err := s.send(ctx, "set -- "+quote(keeperPID, Boot, strconv.FormatBool(s.group == s.pid))+"; "+supervisorScript); err != nil {
+		return err
+	}
+	pid, err := s.ask(ctx, prelude+"echo $$")
+	p.pid = lastNumber(pid)
+	return err
+}
+
+// exec replaces the shell with the program.
+func (s *Shell) exec(ctx context.Context, c Command) error {
+	if err := c.validate(); err != nil {
+		return err
+	}
+	// Each check prints the index of its error. After the exports only builtins run.
+	var script strings.Builder
+	var failures []error
+	check := func(test, format string, args ...any) {
+		fmt.Fprintf(&script, "if ! %s 2>/dev/null; then echo %d; el", test, len(failures)+1)
+		failures = append(failures, fmt.Errorf(format, args...))
+	}
+	if dir := quote(c.Dir); c.Dir != "" {
+		check("[ -e "+dir+" ]", "directory %q does not exist", c.Dir)
+		check("[ -d "+dir+" ]", "%q is not a directory", c.Dir)
+		check("cd "+dir, "directory %q cannot be entered: check its permissions", c.Dir)
+	}
+	unset := slices.DeleteFunc(slices.Clone(c.Unset), func(name string) bool { return !isName(name) })
+	exports := "for _mcplace_name in " + strings.Join(unset, " ") + `; do command unset -v "$_mcplace_name"; done; _mcplace_name=`
+	for _, name := range slices.Sorted(maps.Keys(c.Env)) {
+		exports += fmt.Sprintf("; command export %s=%s || _mcplace_name=%[1]s", name, quote(c.Env[name]))
+	}
+	fmt.Fprintf(&script, `if { %s; } 2>/dev/null; [ "$_mcplace_name" ]; then echo "=$_mcplace_name"; el`, exports)
+	if name := quote(c.Name); strings.Contains(c.Name, "/") {
+		check("[ -e "+name+" ]", "command %q was not found", c.Name)
+		check("{ [ -f "+name+" ] && [ -x "+name+" ]; }", "command %q is not an executable file", c.Name)
+	} else {
+		path, own := c.Env["PATH"]
+		if !own {
+			path = s.path
+		}
+		check("command -v "+name+" >/dev/null", `command %q was not found in PATH=%s: install it, give its full path, or set PATH in "env"`, c.Name, path)
+	}
+	fmt.Fprintf(&script, "se %s; exec %s; fi", s.echoMark(), quote(append([]string{c.Name}, c.Args...)...))
+
+	answer, err := s.ask(ctx, script.String())
+	if err != nil {
+		return err
+	}
+	if name, ok := strings.CutPrefix(answer, "="); ok {
+		return fmt.Errorf("its sh does not let the variable %s be set: choose another name", strings.TrimSpace(name))
+	} else if n := lastNumber(answer); n > 0 && n <= len(failures) {
+		return failures[n-1]
+	}
+	return nil
+}
+
+func (c Command) validate() error {
+	hasNUL := func(s string) bool { return strings.Contains(s, "\x00") }
+	for _, name := range slices.Sorted(maps.Keys(c.Env)) {
+		if !isName(name) {
+			return fmt.Errorf("a shell cannot set the variable %q: use only letters, digits and _ in its name", name)
+		} else if hasNUL(c.Env[name]) {
+			return fmt.Errorf("the value of %s holds a NUL byte: remove it", name)
+		}
+	}
+	switch {
+	case hasNUL(c.Name), hasNUL(c.Dir), slices.ContainsFunc(c.Args, hasNUL):
+		return errors.New("the command, an argument or the directory holds a NUL byte: remove it")
+	case strings.HasPrefix(c.Name, "-"):
+		return fmt.Errorf(`command %q begins with "-": give its full path`, c.Name)
+	}
+	return nil
+}
+
+// readScript prints a verdict on a line, and then the file $1. If $2 is set,
+// it follows each symbolic link itself to see that it stays in that directory.
+var readScript = oneLine(`
+	exec 2>/dev/null; file=$1;
+	[ -e "$file" ] || { echo missing; exit; };
+	[ -f "$file" ] || { echo irregular; exit; };
+	if [ "$2" ]; then
+		cd -P "$2" || exit; base=${PWD%/};
+		while cd -P "${file%/*}/" || exit; file=./${file##*/}; [ -h "$file" ]; do
+			file=$(readlink "$file" && echo .) || exit; file=${file%??};
+			case $file in /*) ;; *) file=./$file;; esac;
+		done;
+		case $PWD/ in "$base"/*) ;; *) echo outside; exit;; esac;
+	fi;
+	[ -r "$file" ] && command -v cat >/dev/null && echo ok && cat "$file"`)
+
+// ReadFile returns the regular file at an absolute path. If within is set, no
+// symbolic link may lead outside that directory.
+func (s *Shell) ReadFile(ctx context.Context, path, within string) ([]byte, error) {
+	if strings.Contains(path+within, "\x00") {
+		return nil, errors.New("its path holds a NUL byte")
+	}
+	answer, err := s.ask(ctx, "( set -- "+quote(path, within)+"; "+readScript+" )")
+	if err != nil {
+		return nil, err
+	}
+	switch verdict, data, _ := strings.Cut(answer, "\n"); verdict {
+	case "ok":
+		return []byte(data), nil
+	case "missing":
+		return nil, errors.New("it does not exist")
+	case "irregular":
+		return nil, errors.New("it is not a regular file")
+	case "outside":
+		return nil, fmt.Errorf("it escapes from %q by a symbolic link", within)
+	}
+	return nil, errors.New("it cannot be read: check its permissions")
+}
