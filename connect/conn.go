@@ -123,6 +123,9 @@ func (c *Conn) Update(in placement.Instance, vars map[string]secret.Value) {
 // Listen makes l the connection's one listener.
 func (c *Conn) Listen(l Listener) { c.listener.Store(&l) }
 
+// Modern reports whether the server is spoken to in the modern era, without initialize.
+func (c *Conn) Modern() bool { return c.peer.Load().modern }
+
 // PID returns a program's process ID on the machine that runs it, and otherwise 0.
 func (c *Conn) PID() int { return c.pid }
 

@@ -1,7 +1,10 @@
 // Package spell finds the word that a misspelt one was meant to be.
 package spell
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
 // Nearest returns the first of the words that is closest to s, or "" if none is
 // close. Letter case, "_", "-" and spaces do not count.
@@ -18,6 +21,16 @@ func Nearest(s string, words []string) string {
 		}
 	}
 	return best
+}
+
+// Closest returns the n words that are closest to s, however far that is.
+func Closest(s string, words []string, n int) []string {
+	distances := make(map[string]int, len(words))
+	for _, word := range words {
+		distances[word] = distance(fold(s), fold(word[:min(len(word), 128)]))
+	}
+	sorted := slices.SortedStableFunc(slices.Values(words), func(a, b string) int { return distances[a] - distances[b] })
+	return sorted[:min(n, len(sorted))]
 }
 
 var separators = strings.NewReplacer("_", "", "-", "", " ", "")

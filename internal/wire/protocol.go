@@ -30,6 +30,8 @@ const (
 	MetaProgress     = "progressToken"
 	// MetaOrigin names the server, instance and machine that a result came from.
 	MetaOrigin = "mcplace/origin"
+	// MetaUnavailable says why servers are missing from a list.
+	MetaUnavailable = "mcplace/unavailable"
 	// MetaDelivery says how far a failed call got.
 	MetaDelivery = "mcplace/delivery"
 )

@@ -1,0 +1,173 @@
+// Package mcpadapter shows each lease its instances as one MCP server. A
+// session reaches only its own lease's instances, and on a shared instance
+// nothing of one session reaches another.
+//
+// Clients and servers of either protocol era work together. Requests and results
+// pass as raw JSON with only their envelope rewritten, and a tool's policy is
+// enforced at the call. The adapter checks Host and Origin, but no token: put
+// your own authentication in front of its handlers.
+package mcpadapter
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/mcplace/mcplace/connect"
+	"github.com/mcplace/mcplace/placement"
+	"github.com/mcplace/mcplace/placement/reconcile"
+)
+
+// Options configure an [Adapter]. The zero Options work.
+type Options struct {
+	// Approvals and Catalogs keep tool approvals and cached catalogs across
+	// restarts. Where one is nil, they are kept in memory.
+	Approvals Storage
+	Catalogs  Storage
+	// ListWait is how long a list waits for a server whose catalog is not known
+	// yet. Zero means 5 s.
+	ListWait time.Duration
+	// OnCall, if set, is told of each request that was routed to a server. It must not block.
+	OnCall func(Call)
+	// Logger gets changed tools and failures of storage. Nil discards them.
+	Logger *slog.Logger
+}
+
+// A Call is one finished request to a server.
+type Call struct {
+	Slot     placement.Slot
+	Method   string
+	Duration time.Duration
+	// Failure says how far the call got if it failed, and is otherwise empty.
+	Failure connect.Delivery
+}
+
+// An Adapter serves the leases of one loop. It is safe for concurrent use.
+type Adapter struct {
+	loop   *reconcile.Loop[*connect.Conn]
+	opts   Options
+	ledger *ledger
+	life   context.Context
+	end    context.CancelCauseFunc
+	wg     sync.WaitGroup
+
+	mu       sync.Mutex
+	sessions map[string]*session
+	direct   map[placement.Slot]*endpoint // see InstanceHandler
+	seen     map[placement.Slot]*sighting
+	cached   map[string]*offer
+	learning map[string]bool // by cache key: a start is under way to learn the catalog
+}
+
+var errClosed = errors.New("mcplace is shutting down")
+
+// New returns an Adapter for loop. It fails if the approvals cannot be read; ctx
+// bounds only that.
+func New(ctx context.Context, loop *reconcile.Loop[*connect.Conn], opts Options) (*Adapter, error) {
+	opts.ListWait = cmp.Or(opts.ListWait, 5*time.Second)
+	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
+	if opts.Approvals == nil {
+		opts.Approvals = &memory{}
+	}
+	a := &Adapter{
+		loop: loop, opts: opts, ledger: &ledger{storage: opts.Approvals, log: opts.Logger, pending: map[string]*listing{}},
+		sessions: map[string]*session{}, direct: map[placement.Slot]*endpoint{},
+		seen: map[placement.Slot]*sighting{}, cached: map[string]*offer{}, learning: map[string]bool{},
+	}
+	if err := a.ledger.load(ctx); err != nil {
+		return nil, err
+	}
+	a.life, a.end = context.WithCancelCause(context.Background())
+	a.background(a.pruneCache)
+	a.background(a.follow)
+	return a, nil
+}
+
+// Close cancels the calls in flight, ends all streams and refuses further
+// requests. It stops no instance: shut the loop down for that.
+func (a *Adapter) Close() error {
+	a.mu.Lock()
+	a.end(errClosed)
+	a.mu.Unlock()
+	a.wg.Wait()
+	return nil
+}
+
+// background runs f, which must end with a.life, unless the adapter is closed.
+func (a *Adapter) background(f func()) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.life.Err() == nil {
+		a.wg.Go(f)
+	}
+}
+
+// follow keeps endpoints and catalogs in step with the loop.
+func (a *Adapter) follow() {
+	for e := range a.loop.Events(a.life) {
+		switch {
+		case e.All:
+			for _, st := range a.loop.Instances() {
+				a.instanceChanged(st)
+			}
+			a.poke("")
+		case e.Session != "":
+			a.sessionChanged(e.Session)
+		default:
+			if a.instanceChanged(*e.Status); e.Removed {
+				a.forget(e.Status.Instance.Slot)
+			}
+			a.poke(e.Status.Instance.Session)
+		}
+	}
+}
+
+func (a *Adapter) instanceChanged(st reconcile.Status) {
+	if st.State == reconcile.Ready {
+		a.background(func() { a.look(st.Instance.Slot) })
+	}
+}
+
+// poke tells a session's endpoints, or with "" all of them, to look for changes.
+func (a *Adapter) poke(name string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if s := a.sessions[name]; s != nil {
+		s.changed.fire()
+	} else if name == "" {
+		for _, s := range a.sessions {
+			s.changed.fire()
+		}
+		for _, ep := range a.direct {
+			ep.session.changed.fire()
+		}
+	}
+}
+
+// A signal wakes all who wait for it. The zero signal works.
+type signal struct {
+	mu    sync.Mutex
+	fired chan struct{}
+}
+
+// next returns a channel that the next fire closes. Call it before you look.
+func (s *signal) next() <-chan struct{} {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.fired == nil {
+		s.fired = make(chan struct{})
+	}
+	return s.fired
+}
+
+func (s *signal) fire() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.fired != nil {
+		close(s.fired)
+		s.fired = nil
+	}
+}

@@ -1,0 +1,253 @@
+package mcpadapter
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+	"time"
+
+	"github.com/mcplace/mcplace/connect"
+	"github.com/mcplace/mcplace/placement"
+	"github.com/mcplace/mcplace/placement/reconcile"
+)
+
+const (
+	cacheVersion = 1
+	// maxCached bounds the catalogs held in memory for instances that do not run.
+	maxCached = 1024
+	// cacheLife is how long a stored catalog outlasts the last start of its server.
+	cacheLife = 30 * 24 * time.Hour
+)
+
+// A sighting is the catalog that a slot's own instance last had.
+type sighting struct {
+	conn    *connect.Conn
+	catalog *connect.Catalog
+	offer   *offer
+}
+
+// A storedCatalog is a value in Options.Catalogs.
+type storedCatalog struct {
+	Version    int              `json:"version"`
+	Definition placement.ID     `json:"definition"`
+	Day        time.Time        `json:"day"` // when it was last confirmed
+	Catalog    *connect.Catalog `json:"catalog"`
+}
+
+// cacheKey names the instances that may stand in for each other's catalog. One
+// that has a user's own credentials stands in for nobody: shareable is false.
+func cacheKey(in *placement.Instance) (key string, shareable bool) {
+	key = fmt.Sprintf("%q on %q", ledgerKey(in.Slot), in.RunsOn)
+	if len(in.Entry.SessionVars()) > 0 {
+		return key + " for " + in.Scope(), false
+	}
+	return key, true
+}
+
+// serving returns the connection that takes a slot's calls, or nil.
+func (a *Adapter) serving(slot placement.Slot) (*connect.Conn, *placement.Instance) {
+	if st, ok := a.loop.Instance(slot); ok && st.State == reconcile.Ready {
+		if conn, ok := a.loop.Conn(st.Instance.ID); ok {
+			return conn, &st.Instance
+		}
+	}
+	return nil, nil
+}
+
+// look takes note of the catalog of whatever serves a slot now.
+func (a *Adapter) look(slot placement.Slot) {
+	if conn, in := a.serving(slot); conn != nil {
+		a.learn(in, conn)
+	}
+}
+
+// learn returns a live connection's offer. A catalog not seen before is first
+// recorded for approval and cached.
+func (a *Adapter) learn(in *placement.Instance, conn *connect.Conn) *offer {
+	catalog, prefix := conn.Catalog(), in.Entry.ToolPrefix(in.Server)
+	a.mu.Lock()
+	seen := a.seen[in.Slot]
+	a.mu.Unlock()
+	if seen != nil && seen.catalog == catalog && seen.offer.prefix == prefix {
+		return seen.offer
+	}
+	if seen == nil || seen.conn != conn {
+		conn.Listen(a.listener(in.Slot))
+		catalog = conn.Catalog()
+	}
+	key, shareable := cacheKey(in)
+	a.mu.Lock()
+	o := a.cached[key]
+	a.mu.Unlock()
+	if definition := in.Definition(); o == nil || o.definition != definition || o.prefix != prefix || !reflect.DeepEqual(o.catalog, catalog) {
+		o = newOffer(catalog, definition, prefix)
+	}
+	if now, _ := a.serving(in.Slot); now != conn {
+		return o // it is being replaced, and speaks only for its last calls
+	}
+	a.record(in, o)
+
+	a.mu.Lock()
+	news := shareable && a.cached[key] != o
+	if _, ok := a.loop.Instance(in.Slot); ok {
+		a.seen[in.Slot] = &sighting{conn, catalog, o}
+	}
+	if news {
+		a.remember(key, o)
+	}
+	a.mu.Unlock()
+	if a.poke(in.Session); news {
+		a.poke("")
+	}
+	if shareable {
+		a.store(key, o)
+	}
+	return o
+}
+
+func (a *Adapter) listener(slot placement.Slot) connect.Listener {
+	return connect.Listener{
+		CatalogChanged: func() { a.background(func() { a.look(slot) }) },
+		Notify: func(method string, params json.RawMessage) {
+			for _, c := range a.clientsOf(slot) {
+				c.notify(method, params)
+			}
+		},
+		Ask: func(ctx context.Context, method string, params json.RawMessage) (json.RawMessage, error) {
+			for _, c := range a.clientsOf(slot) {
+				if answer, err := c.ask(ctx, c.push, method, params); !errors.Is(err, errNoStream) && !errors.Is(err, errCannotAsk) {
+					return answer, err
+				}
+			}
+			return nil, errCannotAsk
+		},
+	}
+}
+
+// known returns what a server offers, without waiting for it. Exact is false if
+// nothing is known of its present definition; an earlier one's offer may stand in.
+func (a *Adapter) known(srv server) (o *offer, exact bool) {
+	if conn, in := a.serving(srv.Slot); conn != nil {
+		o, exact = a.learn(in, conn), true
+	} else {
+		o, exact = a.recall(srv.Instance)
+	}
+	if o != nil && o.prefix != srv.prefix {
+		o = newOffer(o.catalog, o.definition, srv.prefix)
+	}
+	return o, exact
+}
+
+func (a *Adapter) recall(in *placement.Instance) (o *offer, exact bool) {
+	// An unplaced instance has no machine to be the same as: its tools stay listed.
+	_, unplaced := in.Connect.(*placement.Unplaced)
+	definition := in.Definition()
+	key, shareable := cacheKey(in)
+	a.mu.Lock()
+	cached, loaded := a.cached[key]
+	if seen := a.seen[in.Slot]; seen != nil {
+		o = seen.offer
+	}
+	a.mu.Unlock()
+	if o != nil && (unplaced || o.definition == definition) {
+		return o, true
+	}
+	if shareable && !loaded {
+		cached = a.restore(key, in)
+	}
+	if cached != nil && (unplaced || cached.definition == definition) {
+		return cached, true
+	}
+	return o, false
+}
+
+// remember puts an offer, or nil for none, into the memory cache. It needs the lock.
+func (a *Adapter) remember(key string, o *offer) {
+	for other := range a.cached {
+		if len(a.cached) < maxCached {
+			break
+		}
+		delete(a.cached, other)
+	}
+	a.cached[key] = o
+}
+
+func (a *Adapter) forget(slot placement.Slot) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if _, ok := a.loop.Instance(slot); !ok {
+		if ep := a.direct[slot]; ep != nil {
+			ep.cancel(reconcile.ErrNoInstance)
+		}
+		delete(a.seen, slot)
+		delete(a.direct, slot)
+	}
+}
+
+// restore reads a catalog from storage. One that cannot be read is only not cached.
+func (a *Adapter) restore(key string, in *placement.Instance) (o *offer) {
+	if a.opts.Catalogs != nil {
+		var stored storedCatalog
+		data, _ := a.opts.Catalogs.Get(a.life, key)
+		if json.Unmarshal(data, &stored) == nil && stored.Version == cacheVersion && stored.Catalog != nil && a.ledger.get(ledgerKey(in.Slot)) != nil {
+			o = newOffer(stored.Catalog, stored.Definition, in.Entry.ToolPrefix(in.Server))
+		}
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if _, loaded := a.cached[key]; !loaded {
+		a.remember(key, o)
+	}
+	return a.cached[key]
+}
+
+// store writes a catalog to storage, unless it was written today.
+func (a *Adapter) store(key string, o *offer) {
+	day := time.Now().UTC().Truncate(24 * time.Hour)
+	if a.opts.Catalogs == nil || o.stored.Swap(day.Unix()) == day.Unix() {
+		return
+	}
+	a.background(func() {
+		err := a.opts.Catalogs.Update(context.WithoutCancel(a.life), key, func(old []byte) ([]byte, error) {
+			a.mu.Lock()
+			outdated := a.cached[key] != nil && a.cached[key] != o
+			a.mu.Unlock()
+			if outdated {
+				return old, nil
+			}
+			return marshal(storedCatalog{cacheVersion, o.definition, day, o.catalog})
+		})
+		if err != nil {
+			a.opts.Logger.Warn("a catalog could not be cached", "key", key, "error", err)
+		}
+	})
+}
+
+// pruneCache drops the stored catalogs of servers that have not run for long.
+func (a *Adapter) pruneCache() {
+	if a.opts.Catalogs == nil {
+		return
+	}
+	all, _ := a.opts.Catalogs.All(a.life)
+	for key := range all {
+		_ = a.opts.Catalogs.Update(a.life, key, func(data []byte) ([]byte, error) {
+			var stored struct{ Day time.Time }
+			if json.Unmarshal(data, &stored) != nil || time.Since(stored.Day) > cacheLife {
+				return nil, nil //nolint:nilerr // an entry that does not parse is dropped too
+			}
+			return data, nil
+		})
+	}
+}
+
+// marshal is json.Marshal that leaves raw values as they are.
+func marshal[T any](v T) ([]byte, error) {
+	var b bytes.Buffer
+	enc := json.NewEncoder(&b)
+	enc.SetEscapeHTML(false)
+	err := enc.Encode(v)
+	return bytes.TrimSpace(b.Bytes()), err
+}

@@ -1,0 +1,261 @@
+package mcpadapter
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/mcplace/mcplace/connect"
+	"github.com/mcplace/mcplace/internal/toolname"
+	"github.com/mcplace/mcplace/internal/wire"
+	"github.com/mcplace/mcplace/placement/config"
+	"github.com/mcplace/mcplace/placement/reconcile"
+)
+
+// maxRounds bounds how often a modern server may ask for input during one call.
+const maxRounds = 16
+
+// A caller is the client as a forwarded request sees it.
+type caller interface {
+	notify(method string, params json.RawMessage)
+	ask(ctx context.Context, method string, params json.RawMessage) (json.RawMessage, error)
+}
+
+// A forwarder routes one kind of request, and relays it.
+type forwarder func(ctx context.Context, from caller) (connect.Result, error)
+
+type use = reconcile.Use[*connect.Conn]
+
+func (x *exchange) forward(ctx context.Context, f forwarder) (connect.Result, error) {
+	if handle, ok := x.handle(); ok {
+		return x.resume(ctx, handle)
+	}
+	done, err := x.admit()
+	if err != nil {
+		return connect.Result{}, err
+	}
+	run := func(ctx context.Context, from caller) (connect.Result, error) {
+		defer done()
+		result, err := f(ctx, from)
+		// An edit may have moved the server to another slot since the request came.
+		if errors.Is(err, reconcile.ErrNoInstance) {
+			x.view, _ = x.endpoint.view()
+			result, err = f(ctx, from)
+		}
+		return result, err
+	}
+	if x.modern && x.msg.Method != "completion/complete" && (x.capabilities.Has("elicitation") || x.capabilities.Has("sampling")) {
+		return x.hold(ctx, run)
+	}
+	return run(ctx, x)
+}
+
+func (x *exchange) callTool(ctx context.Context, from caller) (connect.Result, error) {
+	name := x.msg.Body.Text("name")
+	return x.withItem(ctx, tools, name, func(srv server, u use, tool *item) (connect.Result, error) {
+		err := x.vet(x.view, &u.Instance, tool)
+		confirm := err == nil && u.Instance.Entry.Confirm && !tool.readOnly && !x.view.unvetted
+		if confirm {
+			if err := x.confirm(ctx, from, srv, tool); err != nil {
+				return connect.Result{}, failedAt(srv, err)
+			}
+			err = x.vet(x.view, &u.Instance, tool) // it may have been revoked meanwhile
+		}
+		if err != nil {
+			return connect.Result{}, invalidParams("tool %q is not offered: %v. The request was not sent.", name, err)
+		}
+		if x.modern {
+			if err := wire.CheckMirrors(x.header, x.msg.Body, tool.mirrors); err != nil {
+				return connect.Result{}, headerMismatch(err)
+			}
+		}
+		// One confirmation covers the whole call, so its rounds cannot be left to the client.
+		return x.relay(ctx, from, srv, u, x.msg.Body.With("name", wire.Quote(tool.own)), connect.Once, confirm)
+	})
+}
+
+func (x *exchange) getPrompt(ctx context.Context, from caller) (connect.Result, error) {
+	return x.withItem(ctx, prompts, x.msg.Body.Text("name"), func(srv server, u use, prompt *item) (connect.Result, error) {
+		return x.relay(ctx, from, srv, u, x.msg.Body.With("name", wire.Quote(prompt.own)), connect.Repeatable, false)
+	})
+}
+
+func (x *exchange) readResource(ctx context.Context, from caller) (result connect.Result, err error) {
+	uri := x.msg.Body.Text("uri")
+	servers := x.resourceServers(ctx, uri)
+	for _, srv := range servers {
+		result, err = x.with(ctx, srv, func(u use) (connect.Result, error) {
+			result, err := x.relay(ctx, from, srv, u, x.msg.Body, connect.Repeatable, false)
+			// The eras have different codes for a resource that is not there.
+			if failed, ok := errors.AsType[*serverError](err); ok && u.Conn.Modern() != x.modern {
+				body, _ := wire.ParseObject(failed.Answer)
+				if code := wire.Code(body); code == wire.CodeResourceNotFound || code == wire.CodeInvalidParams {
+					failed.Answer = body.With("code", []byte(strconv.Itoa(x.notFoundCode()))).JSON()
+				}
+			}
+			return result, err
+		})
+		if err == nil || len(servers) == 1 || ctx.Err() != nil {
+			return result, err
+		}
+	}
+	if failed, ok := errors.AsType[*serverError](err); ok && failed.Answer == nil {
+		return result, err
+	}
+	return result, x.noResource(uri)
+}
+
+func (x *exchange) complete(ctx context.Context, from caller) (connect.Result, error) {
+	ref := x.msg.Body.Object("ref")
+	none := own(wire.Object{}.Add("completion", []byte(`{"values":[]}`)))
+	send := func(srv server, u use, ref wire.Object) (connect.Result, error) {
+		if !x.learn(&u.Instance, u.Conn).capabilities.Has("completions") {
+			return none, nil
+		}
+		return x.relay(ctx, from, srv, u, x.msg.Body.With("ref", ref.JSON()), connect.Repeatable, false)
+	}
+	if ref.Text("type") == "ref/prompt" {
+		return x.withItem(ctx, prompts, ref.Text("name"), func(srv server, u use, prompt *item) (connect.Result, error) {
+			return send(srv, u, ref.With("name", wire.Quote(prompt.own)))
+		})
+	}
+	servers := x.resourceServers(ctx, ref.Text("uri"))
+	if len(servers) == 0 {
+		return none, nil
+	}
+	return x.with(ctx, servers[0], func(u use) (connect.Result, error) { return send(servers[0], u, ref) })
+}
+
+// withItem calls f with the run that has a tool or prompt, and the item as that very run lists it.
+func (x *exchange) withItem(ctx context.Context, k *listKind, name string, f func(server, use, *item) (connect.Result, error)) (connect.Result, error) {
+	srv, ok := x.route(ctx, k, name)
+	if !ok {
+		return connect.Result{}, x.unknown(k, name)
+	}
+	return x.with(ctx, srv, func(u use) (connect.Result, error) {
+		srv.Instance = &u.Instance
+		if e := u.Instance.Entry; k == tools && (e.Approval != config.ApprovalAuto || e.Confirm || x.view.readOnly) {
+			wait, cancel := context.WithTimeout(ctx, x.opts.ListWait)
+			_, err := u.Conn.SyncTools(wait)
+			if cancel(); err != nil {
+				return connect.Result{}, failedAt(srv, fmt.Errorf("its tools may have changed and cannot be listed (%s)", causeOf(err)))
+			}
+		}
+		it := x.lookup(srv, u, k, name)
+		if it == nil {
+			x.relist(ctx, srv)
+			it = x.lookup(srv, u, k, name)
+		}
+		if it == nil {
+			return connect.Result{}, x.unknown(k, name)
+		}
+		return f(srv, u, it)
+	})
+}
+
+func (x *exchange) lookup(srv server, u use, k *listKind, name string) *item {
+	o := x.learn(&u.Instance, u.Conn)
+	if srv.prefix == "" {
+		name = toolname.Join(o.prefix, name) // an InstanceHandler uses the server's own names
+	}
+	return o.byName[k.index][name]
+}
+
+// causeOf leaves out the words on delivery, which are about another request.
+func causeOf(err error) string {
+	if failed, ok := errors.AsType[*connect.CallError](err); ok {
+		err = failed.Err
+	}
+	return err.Error()
+}
+
+// with calls f while it holds the server's run, and reports the outcome.
+func (x *exchange) with(ctx context.Context, srv server, f func(use) (connect.Result, error)) (result connect.Result, err error) {
+	begun := time.Now()
+	if u, failed := x.acquire(ctx, srv); failed != nil {
+		err = failedAt(srv, failed)
+	} else {
+		result, err = f(u)
+		u.Release()
+	}
+	if x.opts.OnCall != nil {
+		call := Call{Slot: srv.Slot, Method: x.msg.Method, Duration: time.Since(begun)}
+		if failed, ok := errors.AsType[*serverError](err); ok {
+			call.Failure = failed.Delivery
+		} else if err != nil {
+			call.Failure = connect.NotSent
+		}
+		x.opts.OnCall(call)
+	}
+	return result, err
+}
+
+// acquire waits for the server's run: at most for an old one to drain and stop, and for two starts.
+func (x *exchange) acquire(ctx context.Context, srv server) (use, error) {
+	if st, _ := x.loop.Instance(srv.Slot); st.State != reconcile.Ready {
+		e := srv.Entry
+		limit := cmp.Or(e.Timeout, config.DefaultTimeout) + e.StopTimeout + 2*e.StartTimeout
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, limit, fmt.Errorf("it did not get to start within %v", limit))
+		defer cancel()
+	}
+	return x.loop.Acquire(ctx, srv.Slot)
+}
+
+// relay is the one way from a client to a server. A modern server's request for
+// input passes to a modern client as it is, unless drive is set; otherwise the
+// client is asked here and the request goes on with its answers.
+func (x *exchange) relay(ctx context.Context, from caller, srv server, u use, params wire.Object, retry connect.Retry, drive bool) (connect.Result, error) {
+	if !x.modern && (u.Conn.Modern() || x.level != "") {
+		meta := x.meta.With(wire.MetaCapabilities, x.capabilities.JSON())
+		if x.level != "" {
+			meta = meta.With(wire.MetaLogLevel, wire.Quote(x.level))
+		}
+		params = params.With("_meta", meta.JSON())
+	}
+	for round := range maxRounds {
+		result, err := u.Conn.Call(ctx, connect.Request{Method: x.msg.Method, Params: params.JSON(), Notify: from.notify, Ask: from.ask}, retry)
+		if failed, ok := errors.AsType[*connect.CallError](err); ok && round > 0 && failed.Delivery == connect.NotSent {
+			failed.Delivery = connect.Sent // an earlier round was
+		}
+		if err != nil {
+			return result, failedAt(srv, err)
+		}
+		if result.Type != "input_required" || x.modern && !drive {
+			return result, nil
+		}
+		if params, err = answerAll(ctx, from, params, result); err != nil {
+			return result, failedAt(srv, &connect.CallError{Delivery: connect.Sent, Err: fmt.Errorf("it needs input that it did not get: %s", causeOf(err))})
+		}
+	}
+	return connect.Result{}, failedAt(srv, &connect.CallError{Delivery: connect.Sent, Err: fmt.Errorf("it asked for input %d times in one call", maxRounds)})
+}
+
+// notify passes on a call's progress and, at the client's level, its log messages.
+func (x *exchange) notify(method string, params json.RawMessage) {
+	body, _ := wire.ParseObject(params)
+	if method == "notifications/progress" {
+		if !x.meta.Has(wire.MetaProgress) {
+			return
+		}
+		body = body.With(wire.MetaProgress, x.meta.Get(wire.MetaProgress)) // a resumed call has a new one
+	}
+	if method == "notifications/message" && x.modern && x.level == "" || below(x.level, method, body) {
+		return
+	}
+	if m := notification(method, body); x.reply.send(m) != nil && x.client != nil {
+		_ = x.client.push(m)
+	}
+}
+
+// ask puts a question to a legacy client. A modern one is asked by a heldCall.
+func (x *exchange) ask(ctx context.Context, method string, params json.RawMessage) (json.RawMessage, error) {
+	if x.client == nil {
+		return nil, fmt.Errorf("%w %s", errCannotAsk, method)
+	}
+	return x.client.ask(ctx, x.reply.send, method, params)
+}

@@ -1,0 +1,183 @@
+package mcpadapter
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"sync"
+
+	"github.com/mcplace/mcplace/internal/origin"
+	"github.com/mcplace/mcplace/internal/wire"
+)
+
+// maxBatch bounds the messages in a batch, which only protocol version 2025-03-26 has.
+const maxBatch = 64
+
+// serve is the streamable HTTP transport, for both eras.
+func (ep *endpoint) serve(w http.ResponseWriter, r *http.Request, v view) {
+	if err := origin.Check(r); err != nil {
+		refuse(w, http.StatusForbidden, nil, err)
+		return
+	}
+	if ep.Adapter.life.Err() != nil {
+		refuse(w, http.StatusServiceUnavailable, nil, errClosed)
+		return
+	}
+	switch legacy := r.Header.Get(wire.HeaderSession) != "" && r.Header.Get(wire.HeaderVersion) < wire.Modern; {
+	case r.Method == http.MethodPost:
+		ep.post(w, r, v)
+	case r.Method == http.MethodGet && legacy:
+		if c := ep.client(w, r, nil); c != nil {
+			c.stream(w, r)
+		}
+	case r.Method == http.MethodDelete && legacy:
+		if c := ep.client(w, r, nil); c != nil {
+			c.close()
+			w.WriteHeader(http.StatusNoContent)
+		}
+	default:
+		w.Header().Set("Allow", http.MethodPost)
+		refuse(w, http.StatusMethodNotAllowed, nil, errors.New("this is an MCP endpoint: POST a JSON-RPC message to it"))
+	}
+}
+
+func (ep *endpoint) post(w http.ResponseWriter, r *http.Request, v view) {
+	if !strings.HasPrefix(strings.ToLower(r.Header.Get("Content-Type")), "application/json") {
+		refuse(w, http.StatusUnsupportedMediaType, nil, errors.New("the Content-Type must be application/json"))
+		return
+	}
+	cfg, _ := ep.loop.Config()
+	limits := cfg.Limits.WithDefaults()
+	body, err := readBody(r, limits.MaxMessageBytes)
+	if errors.As(err, new(*wire.TooLongError)) {
+		refuse(w, http.StatusRequestEntityTooLarge, nil, err)
+		return
+	} else if err != nil {
+		refuse(w, http.StatusBadRequest, nil, err)
+		return
+	}
+	base := exchange{endpoint: ep, view: v, header: r.Header, maxCalls: limits.MaxSessionCalls, reply: newReply(w, r)}
+	defer base.reply.close()
+	if bytes.HasPrefix(bytes.TrimSpace(body), []byte("[")) {
+		base.batch(w, r, body)
+		return
+	}
+	x := &base
+	if err := x.parse(body); err != nil {
+		refuse(w, http.StatusBadRequest, x.msg.ID, err)
+		return
+	}
+
+	version := r.Header.Get(wire.HeaderVersion)
+	switch modern := x.meta.Has(wire.MetaVersion) || version >= wire.Modern; {
+	case modern && x.msg.Kind != wire.Request:
+		w.WriteHeader(http.StatusAccepted) // the modern era has none that matter over HTTP
+	case modern:
+		x.serveModern(r.Context(), version)
+	case x.msg.Method == "initialize" && x.msg.Kind == wire.Request:
+		x.initialize(w)
+	case version != "" && !wire.IsLegacy(version):
+		refuse(w, http.StatusBadRequest, x.msg.ID, badVersion(version))
+	default:
+		if x.client = ep.client(w, r, x.msg.ID); x.client != nil && !x.serveLegacy() {
+			w.WriteHeader(http.StatusAccepted)
+		}
+	}
+}
+
+func readBody(r *http.Request, limit int) ([]byte, error) {
+	if r.ContentLength > int64(limit) {
+		return nil, &wire.TooLongError{Size: int(r.ContentLength), Limit: limit}
+	}
+	if 0 <= r.ContentLength && r.ContentLength <= 4<<20 {
+		body := make([]byte, r.ContentLength)
+		_, err := io.ReadFull(r.Body, body)
+		return body, err
+	}
+	body, err := io.ReadAll(io.LimitReader(r.Body, int64(limit)+1))
+	if len(body) > limit {
+		return nil, &wire.TooLongError{Size: len(body), Limit: limit}
+	}
+	return body, err
+}
+
+// parse reads one message. Policy and the server must read it alike, so one
+// whose keys could be read in two ways is refused.
+func (x *exchange) parse(data []byte) (err error) {
+	if x.msg, err = wire.Parse(data); errors.Is(err, wire.ErrInvalid) {
+		return err
+	} else if err != nil {
+		return &rpcError{code: wire.CodeParse, message: "the body is not JSON: " + err.Error()}
+	}
+	if x.msg.Method == "" {
+		return nil
+	}
+	x.meta = x.msg.Body.Object("_meta")
+	return errors.Join(x.msg.Body.Distinct(), x.meta.Distinct())
+}
+
+func (x exchange) batch(w http.ResponseWriter, r *http.Request, body []byte) {
+	var raw []json.RawMessage
+	if json.Unmarshal(body, &raw) != nil || len(raw) == 0 || len(raw) > maxBatch || r.Header.Get(wire.HeaderVersion) > "2025-03-26" {
+		refuse(w, http.StatusBadRequest, nil, fmt.Errorf("a batch needs protocol version 2025-03-26 and 1 to %d messages", maxBatch))
+		return
+	}
+	if x.client = x.endpoint.client(w, r, nil); x.client == nil {
+		return
+	}
+	parts := make([]exchange, len(raw))
+	for i := range parts {
+		parts[i] = x
+		if err := parts[i].parse(raw[i]); err != nil {
+			refuse(w, http.StatusBadRequest, nil, err)
+			return
+		}
+	}
+	x.reply.many = true
+	var wg sync.WaitGroup
+	for i := range parts {
+		wg.Go(func() { parts[i].serveLegacy() })
+	}
+	if wg.Wait(); !x.reply.begun() {
+		w.WriteHeader(http.StatusAccepted)
+	}
+}
+
+// serveModern checks a request of the modern era and answers it. Closing its stream cancels it.
+func (x *exchange) serveModern(ctx context.Context, header string) {
+	x.modern, x.capabilities, x.level = true, x.meta.Object(wire.MetaCapabilities), x.meta.Text(wire.MetaLogLevel)
+	var err error
+	switch version := x.meta.Text(wire.MetaVersion); {
+	case version == "" || !x.meta.Has(wire.MetaCapabilities):
+		err = invalidParams("_meta needs %q and %q", wire.MetaVersion, wire.MetaCapabilities)
+	case version != header:
+		err = headerMismatch(fmt.Errorf("the %s header says %q and the body %q", wire.HeaderVersion, header, version))
+	case version != wire.Modern:
+		err = badVersion(version)
+	default:
+		err = headerMismatch(wire.CheckHeaders(x.header, x.msg))
+	}
+	if err != nil {
+		x.reply.finish(http.StatusBadRequest, failure(x.msg.ID, err))
+		return
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(x.endpoint.life, func() { cancel(context.Cause(x.endpoint.life)) })()
+	x.answer(x.dispatch(ctx))
+}
+
+// refuse answers with an HTTP failure, and a JSON-RPC error that says why.
+func refuse(w http.ResponseWriter, status int, id []byte, err error) {
+	if !errors.As(err, new(*rpcError)) {
+		err = &rpcError{code: wire.CodeInvalidRequest, message: err.Error()}
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_, _ = w.Write(bytes.Join(failure(id, err), nil))
+}

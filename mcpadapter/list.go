@@ -1,0 +1,235 @@
+package mcpadapter
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"iter"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/mcplace/mcplace/connect"
+	"github.com/mcplace/mcplace/internal/toolname"
+	"github.com/mcplace/mcplace/internal/wire"
+	"github.com/mcplace/mcplace/placement/reconcile"
+)
+
+// relistWait is how long a request waits for a running server to list again.
+const relistWait = time.Second
+
+// list answers with all of a list in one page: the servers' pages are read already.
+func (x *exchange) list(ctx context.Context, k *listKind) (connect.Result, error) {
+	if x.msg.Body.Text("cursor") != "" {
+		return connect.Result{}, invalidParams("this cursor is not one of ours: list again without it")
+	}
+	done, err := x.admit()
+	if err != nil {
+		return connect.Result{}, err
+	}
+	defer done()
+	x.relist(ctx, x.view.servers...)
+	offers := x.await(ctx, x.view, nil)
+
+	var items [][]byte
+	for e := range x.merge(x.view, offers, k) {
+		if e.withheld == nil && x.modern {
+			items = append(items, e.json)
+		} else if e.withheld == nil {
+			items = append(items, e.legacyJSON)
+		}
+	}
+	if c := x.client; c != nil {
+		digest := x.digest(x.view, offers, k)
+		c.mu.Lock()
+		c.listed[k.index] = digest
+		c.mu.Unlock()
+		x.session.changed.fire() // a change while this list was made must not be lost
+	}
+	result := wire.Object{}.Add(k.key, wire.Array(items))
+	if down, failures := x.unavailable(offers); len(items) == 0 && k == tools && len(failures) > 0 {
+		return connect.Result{}, errors.Join(failures...) // unknown is not empty
+	} else if len(down) > 0 {
+		result = result.Add("_meta", wire.Object{}.Add(wire.MetaUnavailable, down.JSON()).JSON())
+	}
+	return own(result), nil
+}
+
+// unavailable says why servers whose catalog is unknown are missing from a list.
+func (x *exchange) unavailable(offers []*offer) (down wire.Object, failures []error) {
+	for i, srv := range x.view.servers {
+		if offers[i] != nil {
+			continue
+		}
+		st, _ := x.loop.Instance(srv.Slot)
+		why := string(st.State)
+		if st.Err != nil {
+			why, failures = st.Err.Error(), append(failures, fmt.Errorf("server %q is unavailable: %w", srv.Server, st.Err))
+		}
+		down = down.Add(srv.Server, wire.Quote(why))
+	}
+	return down, failures
+}
+
+// relist brings the catalogs of running servers up to date.
+func (a *Adapter) relist(ctx context.Context, servers ...server) {
+	ctx, cancel := context.WithTimeout(ctx, relistWait)
+	defer cancel()
+	var wg sync.WaitGroup
+	for _, srv := range servers {
+		if conn, _ := a.serving(srv.Slot); conn != nil {
+			wg.Go(func() { _, _ = conn.Relist(ctx) }) // on failure the last catalog stands
+		}
+	}
+	wg.Wait()
+}
+
+// offers returns what is known of each server, or nil, without waiting.
+func (a *Adapter) offers(v view) []*offer {
+	offers := make([]*offer, len(v.servers))
+	for i, srv := range v.servers {
+		offers[i], _ = a.known(srv)
+	}
+	return offers
+}
+
+// await is offers, after a bounded wait for the servers that have never been
+// listed. It starts them if need be, and returns early once enough says so.
+func (ep *endpoint) await(ctx context.Context, v view, enough func([]*offer) bool) []*offer {
+	offers, begun := make([]*offer, len(v.servers)), time.Now()
+	for {
+		changed := ep.session.changed.next()
+		var unknown []server
+		var until time.Time
+		for i, srv := range v.servers {
+			var exact bool
+			if offers[i], exact = ep.known(srv); exact {
+				continue
+			}
+			// A start that has failed before, or has used up its time, holds up no list.
+			switch st, _ := ep.loop.Instance(srv.Slot); {
+			case st.State == reconcile.Starting && st.Err == nil && st.Since.Before(begun):
+				until, unknown = later(until, st.Since.Add(ep.opts.ListWait)), append(unknown, srv)
+			case st.State == reconcile.Starting && st.Err == nil, st.State == reconcile.Idle, st.State == reconcile.Ready:
+				until, unknown = later(until, begun.Add(ep.opts.ListWait)), append(unknown, srv)
+			}
+		}
+		if !time.Now().Before(until) || enough != nil && enough(offers) {
+			return offers
+		}
+		for _, srv := range unknown {
+			ep.startToLearn(srv)
+		}
+		select {
+		case <-changed:
+		case <-time.After(time.Until(until)):
+		case <-ctx.Done():
+			return offers
+		}
+	}
+}
+
+func later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}
+
+// startToLearn starts srv, unless an instance that stands in for it is starting for the same reason.
+func (a *Adapter) startToLearn(srv server) {
+	key, _ := cacheKey(srv.Instance)
+	a.mu.Lock()
+	busy := a.learning[key]
+	a.learning[key] = true
+	a.mu.Unlock()
+	if busy {
+		return
+	}
+	a.background(func() {
+		if _, exact := a.known(srv); !exact { // another may just have finished
+			if use, err := a.loop.Acquire(a.life, srv.Slot); err == nil {
+				a.learn(&use.Instance, use.Conn)
+				use.Release()
+			}
+		}
+		a.mu.Lock()
+		delete(a.learning, key)
+		a.mu.Unlock()
+		a.poke("")
+	})
+}
+
+// An entry is an item in one lease's list.
+type entry struct {
+	*item
+	server   server
+	withheld error // why the lease does not get it
+}
+
+// merge yields the items of all servers. Of two with one name or URI, that of
+// the server with precedence counts, and a prefix is reserved for its server.
+func (a *Adapter) merge(v view, offers []*offer, k *listKind) iter.Seq[entry] {
+	return func(yield func(entry) bool) {
+		for i, o := range offers {
+			if o == nil {
+				continue
+			}
+			for _, it := range o.items[k.index] {
+				e := entry{it, v.servers[i], it.fault}
+				if j := claimant(v, offers[:i], k, it.name, e.server.prefix == ""); j >= 0 {
+					e.withheld = fmt.Errorf(`its name clashes with server %q: give one of them another "prefix"`, v.servers[j].Server)
+				} else if k == tools {
+					e.withheld = a.vet(v, e.server.Instance, it)
+				}
+				if !yield(e) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// claimant returns the first of these servers that has name, or -1. With
+// byPrefix, one whose prefix the name begins with counts too.
+func claimant(v view, offers []*offer, k *listKind, name string, byPrefix bool) int {
+	for i, o := range offers {
+		if o != nil && o.byName[k.index][name] != nil || byPrefix && k.prefixed() && v.servers[i].owns(name) {
+			return i
+		}
+	}
+	return -1
+}
+
+// owns reports whether name begins with the server's prefix.
+func (s server) owns(name string) bool {
+	rest, ok := strings.CutPrefix(name, s.prefix)
+	return ok && s.prefix != "" && strings.HasPrefix(rest, toolname.Separator)
+}
+
+// A digest stands for the content of a list. It is never 0.
+type digest uint64
+
+// digests are the lists as a client knows them; 0 for one that it has not asked for.
+type digests [len(listKinds)]digest
+
+func (d *digests) differs(k *listKind, now digest) bool {
+	was := d[k.index]
+	if was != 0 {
+		d[k.index] = now
+	}
+	return was != 0 && was != now
+}
+
+var digestSeed = maphash.MakeSeed()
+
+func (a *Adapter) digest(v view, offers []*offer, k *listKind) digest {
+	var sum uint64 // in any order
+	for e := range a.merge(v, offers, k) {
+		if e.withheld == nil {
+			sum += maphash.Bytes(digestSeed, e.json)
+		}
+	}
+	return digest(sum | 1)
+}

@@ -1,0 +1,148 @@
+package mcpadapter
+
+import (
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"regexp"
+	"sync/atomic"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/yosida95/uritemplate/v3"
+
+	"github.com/mcplace/mcplace/connect"
+	hash "github.com/mcplace/mcplace/internal/digest"
+	"github.com/mcplace/mcplace/internal/toolname"
+	"github.com/mcplace/mcplace/internal/wire"
+	"github.com/mcplace/mcplace/placement"
+)
+
+// A listKind is one of the four lists.
+type listKind struct {
+	index      int
+	key        string // in the result
+	id         string // the member that identifies an item
+	capability string
+}
+
+var (
+	tools     = &listKind{0, "tools", "name", "tools"}
+	prompts   = &listKind{1, "prompts", "name", "prompts"}
+	resources = &listKind{2, "resources", "uri", "resources"}
+	templates = &listKind{3, "resourceTemplates", "uriTemplate", "resources"}
+
+	listKinds = [...]*listKind{tools, prompts, resources, templates}
+	lists     = map[string]*listKind{"tools/list": tools, "prompts/list": prompts, "resources/list": resources, "resources/templates/list": templates}
+)
+
+func (k *listKind) prefixed() bool { return k.id == "name" }
+
+// An offer is a catalog under a prefix: the table that requests are routed by.
+// Its items never change, and instances with equal catalogs share one.
+type offer struct {
+	catalog      *connect.Catalog
+	definition   placement.ID
+	prefix       string
+	capabilities wire.Object
+	items        [len(listKinds)][]*item
+	byName       [len(listKinds)]map[string]*item
+	stored       atomic.Int64 // the day on which it was last written to storage
+}
+
+// An item is one tool, prompt, resource or template.
+type item struct {
+	name  string // as offered: a prefixed name, or a URI
+	own   string // the server's name for it
+	json  []byte // as listed
+	fault error  // why it cannot be offered
+
+	// For a tool.
+	legacyJSON  []byte // as listed to a legacy client
+	definition  []byte // what the fingerprint covers
+	fingerprint string
+	readOnly    bool
+	mirrors     []wire.Mirror
+	// For a template.
+	pattern *regexp.Regexp
+}
+
+func newOffer(catalog *connect.Catalog, definition placement.ID, prefix string) *offer {
+	o := &offer{catalog: catalog, definition: definition, prefix: prefix}
+	o.capabilities, _ = wire.ParseObject(catalog.Capabilities)
+	for i, list := range [...][]json.RawMessage{catalog.Tools, catalog.Prompts, catalog.Resources, catalog.Templates} {
+		o.byName[i] = make(map[string]*item, len(list))
+		for _, raw := range list {
+			it := newItem(listKinds[i], raw, prefix)
+			if twin := o.byName[i][it.name]; twin == nil {
+				o.items[i], o.byName[i][it.name] = append(o.items[i], it), it
+			} else if twin.fingerprint != it.fingerprint {
+				twin.fault = errors.New("the server lists two different tools under this name")
+			}
+		}
+	}
+	return o
+}
+
+func newItem(k *listKind, raw []byte, prefix string) *item {
+	members, _ := wire.ParseObject(raw)
+	it := &item{own: members.Text(k.id), json: raw, fault: members.Distinct()}
+	if it.name = it.own; k.prefixed() && prefix != "" {
+		it.name = toolname.Join(prefix, it.own)
+		members = append(wire.Object{}.Add("name", wire.Quote(it.name)), members.Without("name")...)
+		it.json = members.JSON()
+	}
+	it.legacyJSON = it.json
+	switch {
+	case it.own == "":
+		it.fault = fmt.Errorf("it has no %s", k.id)
+	case k == tools:
+		it.fault = errors.Join(it.fault, it.inspect(members))
+	case k == templates:
+		if t, err := uritemplate.New(it.own); err == nil {
+			it.pattern = t.Regexp()
+		}
+	}
+	return it
+}
+
+// inspect reads a tool. Strict clients reject a whole list for one tool that
+// breaks the protocol's schema, so such a tool is at fault.
+func (it *item) inspect(tool wire.Object) error {
+	it.readOnly = tool.Object("annotations").True("readOnlyHint")
+	covered := wire.Object{}.Add("name", wire.Quote(it.own))
+	for _, key := range []string{"title", "description", "inputSchema", "outputSchema", "annotations"} {
+		if tool.Has(key) {
+			covered = covered.Add(key, tool.Get(key))
+		}
+	}
+	// Stored approvals depend on this form: sorted keys, no space, numbers as written.
+	canonical := jsontext.Value(covered.JSON())
+	err := canonical.Format(jsontext.ReorderRawObjects(true), jsontext.AllowInvalidUTF8(true))
+	var d hash.Fields
+	d.String("mcplace tool 1")
+	d.String(string(canonical))
+	sum := d.Sum()
+	if it.definition, it.fingerprint = canonical, hex.EncodeToString(sum[:]); err != nil {
+		return errors.New("its definition gives a key twice")
+	}
+
+	input := tool.Object("inputSchema")
+	if input.Text("type") != "object" {
+		return errors.New(`its inputSchema is not a schema of "type": "object"`)
+	}
+	for _, want := range []struct {
+		in    wire.Object
+		key   string
+		opens byte
+	}{{tool, "description", '"'}, {tool, "title", '"'}, {tool, "annotations", '{'}, {tool, "outputSchema", '{'}, {input, "properties", '{'}, {input, "required", '['}} {
+		if want.in.Has(want.key) && want.in.Get(want.key)[0] != want.opens {
+			return fmt.Errorf("its %q is of the wrong type", want.key)
+		}
+	}
+	if tool.Has("outputSchema") && tool.Object("outputSchema").Text("type") != "object" {
+		it.legacyJSON = tool.Without("outputSchema").JSON() // only the modern era allows it
+	}
+	it.mirrors, err = wire.Mirrors(input)
+	return err
+}

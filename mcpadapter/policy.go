@@ -1,0 +1,82 @@
+package mcpadapter
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/mcplace/mcplace/lease"
+	"github.com/mcplace/mcplace/placement"
+)
+
+var (
+	errExcluded    = errors.New(`"excludeTools" leaves it out`)
+	errNotIncluded = errors.New(`"includeTools" leaves it out`)
+	errNotReadOnly = errors.New("the session is read-only and the tool does not claim readOnlyHint")
+)
+
+// vet returns why a lease may not list or call a tool, or nil. Lists and calls both ask it.
+func (a *Adapter) vet(v view, in *placement.Instance, tool *item) error {
+	matches := func(pattern string) bool { return glob(pattern, tool.own) }
+	switch e := in.Entry; {
+	case tool.fault != nil || v.unvetted:
+		return tool.fault
+	case slices.ContainsFunc(e.ExcludeTools, matches):
+		return errExcluded
+	case e.IncludeTools != nil && !slices.ContainsFunc(e.IncludeTools, matches):
+		return errNotIncluded
+	case v.readOnly && !tool.readOnly:
+		return errNotReadOnly
+	case !a.ledger.allows(in, tool):
+		return fmt.Errorf(`it is new or has changed, and the user has yet to approve it: see "mcplace tools diff %s"`, shellWord(ledgerKey(in.Slot)))
+	}
+	return nil
+}
+
+func shellWord(s string) string {
+	if strings.ContainsAny(s, " '\"$\\*?;&|<>()`#~") {
+		return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
+	}
+	return s
+}
+
+// glob reports whether name matches pattern, where * is any text and ? any one character.
+func glob(pattern, name string) bool {
+	p, n := []rune(pattern), []rune(name)
+	i, j, star, resume := 0, 0, -1, 0
+	for j < len(n) {
+		switch {
+		case i < len(p) && p[i] == '*':
+			i, star, resume = i+1, i, j
+		case i < len(p) && (p[i] == '?' || p[i] == n[j]):
+			i, j = i+1, j+1
+		case star >= 0:
+			resume++
+			i, j = star+1, resume
+		default:
+			return false
+		}
+	}
+	return !slices.ContainsFunc(p[i:], func(r rune) bool { return r != '*' })
+}
+
+// A Withheld is a tool that a server has and a lease does not get.
+type Withheld struct {
+	Slot   placement.Slot
+	Tool   string // the server's own name for it
+	Reason string
+}
+
+// Withheld returns the tools that one of a session's locations does not get, as
+// far as the catalogs are known. It starts nothing.
+func (a *Adapter) Withheld(s lease.Session, at lease.Location) []Withheld {
+	v, _ := a.viewOf(s.Session, s.Nonce, at)
+	var list []Withheld
+	for e := range a.merge(v, a.offers(v), tools) {
+		if e.withheld != nil {
+			list = append(list, Withheld{e.server.Slot, e.own, e.withheld.Error()})
+		}
+	}
+	return list
+}

@@ -1,0 +1,124 @@
+package mcpadapter
+
+import (
+	"errors"
+	"net/http"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/mcplace/mcplace/internal/wire"
+)
+
+const (
+	// keepAlive is how long a response may be silent. Clients and proxies give up on one.
+	keepAlive = 20 * time.Second
+	// writePatience is how long a client may take to read one message.
+	writePatience = 30 * time.Second
+	// smallReply fits the socket's buffer, so writing it needs no deadline.
+	smallReply = 16 << 10
+)
+
+var errNoStream = errors.New("the client has no stream open")
+
+// A reply is one HTTP response. It is plain JSON if the answer comes first, and
+// turns into an event stream if anything else does. It is safe for concurrent use.
+type reply struct {
+	w         http.ResponseWriter
+	canStream bool
+	many      bool // it answers a batch
+
+	mu        sync.Mutex
+	timer     *time.Timer
+	streaming bool
+	closed    bool
+}
+
+func newReply(w http.ResponseWriter, r *http.Request) *reply {
+	accept := r.Header["Accept"]
+	can := len(accept) == 0
+	for _, a := range accept {
+		can = can || strings.Contains(a, "text/event-stream") || strings.Contains(a, "/*")
+	}
+	p := &reply{w: w, canStream: can}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.timer = time.AfterFunc(keepAlive, func() { _ = p.event() })
+	return p
+}
+
+// send writes a notification or a request to the stream.
+func (p *reply) send(m wire.Message) error { return p.event(m.JSON()) }
+
+// event writes the parts of one message to the stream, or with none a comment.
+func (p *reply) event(parts ...[]byte) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed || !p.canStream {
+		return errNoStream
+	}
+	if !p.streaming {
+		h := p.w.Header()
+		h.Set("Content-Type", "text/event-stream")
+		h.Set("Cache-Control", "no-cache, no-transform")
+		h.Set("X-Accel-Buffering", "no")
+		p.streaming = true
+	}
+	control := http.NewResponseController(p.w)
+	_ = control.SetWriteDeadline(time.Now().Add(writePatience))
+	lead := "event: message\ndata: "
+	if len(parts) == 0 {
+		lead = ":"
+	}
+	_, _ = p.w.Write([]byte(lead))
+	for _, part := range parts {
+		_, _ = p.w.Write(wire.OneLine(part))
+	}
+	_, _ = p.w.Write([]byte("\n\n"))
+	err := control.Flush()
+	p.closed = err != nil
+	p.timer.Reset(keepAlive)
+	return err
+}
+
+// finish writes the parts of the answer.
+func (p *reply) finish(status int, parts [][]byte) {
+	p.mu.Lock()
+	if p.streaming || p.many {
+		p.mu.Unlock()
+		_ = p.event(parts...)
+		return
+	}
+	defer p.mu.Unlock()
+	p.closed = true
+	size := 0
+	for _, part := range parts {
+		size += len(part)
+	}
+	if size > smallReply {
+		_ = http.NewResponseController(p.w).SetWriteDeadline(time.Now().Add(writePatience))
+	}
+	h := p.w.Header()
+	h["Content-Type"], h["Content-Length"] = jsonType, []string{strconv.Itoa(size)}
+	p.w.WriteHeader(status)
+	for _, part := range parts {
+		_, _ = p.w.Write(part)
+	}
+}
+
+var jsonType = []string{"application/json"}
+
+func (p *reply) begun() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.streaming
+}
+
+// close must be called before the handler returns; nothing is written after it.
+func (p *reply) close() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.closed = true
+	p.timer.Stop()
+}

@@ -1,0 +1,100 @@
+package mcpadapter
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/mcplace/mcplace/internal/spell"
+	"github.com/mcplace/mcplace/internal/toolname"
+	"github.com/mcplace/mcplace/internal/wire"
+)
+
+// route returns the server that a tool's or prompt's name belongs to. It waits
+// only for servers that could have the name.
+func (x *exchange) route(ctx context.Context, k *listKind, name string) (server, bool) {
+	var v view
+	owned := false
+	for _, srv := range x.view.servers {
+		// A server without a prefix may not use that of one before it.
+		if owns := srv.owns(name); owns || srv.prefix == "" && !owned {
+			v.servers, owned = append(v.servers, srv), owned || owns
+		}
+	}
+	if len(v.servers) == 0 {
+		return server{}, false
+	} else if len(v.servers) == 1 {
+		return v.servers[0], true
+	}
+	found := func(offers []*offer) bool { return claimant(v, offers, k, name, false) >= 0 }
+	offers := x.offers(v)
+	if !found(offers) && !owned {
+		x.relist(ctx, v.servers...)
+		offers = x.await(ctx, v, found)
+	}
+	if i := claimant(v, offers, k, name, false); i >= 0 {
+		return v.servers[i], true
+	}
+	// A server that is down, or has yet to list it, gets to answer for itself.
+	for i, srv := range v.servers {
+		if srv.owns(name) && (offers[i] == nil || !slices.Contains(offers[i:], nil)) || !owned && offers[i] == nil {
+			return srv, true
+		}
+	}
+	return server{}, false
+}
+
+// unknown returns the error for a name that nothing has, with the nearest that exist.
+func (x *exchange) unknown(k *listKind, name string) error {
+	var names, near []string
+	for e := range x.merge(x.view, x.offers(x.view), k) {
+		_, bare, _ := strings.Cut(name, toolname.Separator)
+		if e.withheld == nil && (e.own == name || e.own == bare) {
+			near = append(near, e.name)
+		} else if e.withheld == nil {
+			names = append(names, e.name)
+		}
+	}
+	near = append(near, spell.Closest(name[:min(len(name), 128)], names, 3)...)
+	noun := strings.TrimSuffix(k.key, "s")
+	if len(near) == 0 {
+		return invalidParams("unknown %s %.128q: there are none", noun, name)
+	}
+	return invalidParams("unknown %s %.128q: the nearest are %s", noun, name, strings.Join(near[:min(len(near), 3)], ", "))
+}
+
+// resourceServers returns the servers to try for a URI: the first that lists it,
+// else the first with a template for it, else all that have resources, since a
+// tool's result may link to one that is not listed.
+func (x *exchange) resourceServers(ctx context.Context, uri string) []server {
+	match := func(offers []*offer) int {
+		if i := max(claimant(x.view, offers, resources, uri, false), claimant(x.view, offers, templates, uri, false)); i >= 0 {
+			return i
+		}
+		return slices.IndexFunc(offers, func(o *offer) bool {
+			return o != nil && slices.ContainsFunc(o.items[templates.index], func(t *item) bool { return t.pattern != nil && t.pattern.MatchString(uri) })
+		})
+	}
+	offers := x.await(ctx, x.view, func(offers []*offer) bool { return match(offers) >= 0 })
+	if i := match(offers); i >= 0 {
+		return x.view.servers[i : i+1]
+	}
+	var all []server
+	for i, o := range offers {
+		if o != nil && o.capabilities.Has("resources") {
+			all = append(all, x.view.servers[i])
+		}
+	}
+	return all
+}
+
+func (x *exchange) noResource(uri string) *rpcError {
+	return &rpcError{code: x.notFoundCode(), message: "no server has this resource", data: wire.Object{}.Add("uri", wire.Quote(uri)).JSON()}
+}
+
+func (x *exchange) notFoundCode() int {
+	if x.modern {
+		return wire.CodeInvalidParams
+	}
+	return wire.CodeResourceNotFound
+}

@@ -1,0 +1,204 @@
+package mcpadapter
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/mcplace/mcplace/connect"
+	"github.com/mcplace/mcplace/internal/wire"
+)
+
+const (
+	// maxSubscriptions bounds the resources that one client or one listen watches.
+	maxSubscriptions = 256
+	// maxOutbox bounds the messages that wait for a slow stream; later ones are dropped.
+	maxOutbox = 1024
+	// settleTime gathers a burst of changes into one notification.
+	settleTime = 20 * time.Millisecond
+)
+
+var errTooManySubscriptions = invalidParams("a client may subscribe to %d resources", maxSubscriptions)
+
+// A watcher is a long-lived stream: a legacy GET, or a modern subscriptions/listen.
+type watcher struct {
+	*endpoint
+	outbox chan *wire.Message
+	stop   context.CancelFunc
+	// differs reports whether a list is not as the client last knew it, and notes that it knows now.
+	differs func(k *listKind, now digest) bool
+}
+
+func (w *watcher) push(m wire.Message) error {
+	select {
+	case w.outbox <- &m:
+		return nil
+	default:
+		return errors.New("the client is not reading its stream")
+	}
+}
+
+// run writes queued messages, and announces real changes of the lists, until ctx ends.
+func (w *watcher) run(ctx context.Context, send func(wire.Message) error) {
+	var changed <-chan struct{}
+	settled := time.After(0)
+	for {
+		var err error
+		select {
+		case <-ctx.Done():
+			return
+		case m := <-w.outbox:
+			err = send(*m)
+		case <-changed:
+			changed, settled = nil, time.After(settleTime)
+		case <-settled:
+			changed = w.session.changed.next()
+			v, ok := w.view()
+			if !ok {
+				return
+			}
+			offers, announced := w.offers(v), ""
+			for _, k := range listKinds {
+				if w.differs(k, w.digest(v, offers, k)) && announced != k.capability {
+					announced = k.capability
+					err = errors.Join(err, send(notification("notifications/"+k.capability+"/list_changed", nil)))
+				}
+			}
+		}
+		if err != nil {
+			return
+		}
+	}
+}
+
+// stream serves a legacy client's GET. A new one takes the place of the last.
+func (c *client) stream(w http.ResponseWriter, r *http.Request) {
+	reply := newReply(w, r)
+	defer reply.close()
+	if !reply.canStream {
+		refuse(w, http.StatusNotAcceptable, nil, errors.New("a GET must accept text/event-stream"))
+		return
+	}
+	ctx, stop := context.WithCancel(c.life)
+	defer stop()
+	defer context.AfterFunc(r.Context(), stop)()
+	mine := &watcher{endpoint: c.endpoint, outbox: make(chan *wire.Message, maxOutbox), stop: stop, differs: func(k *listKind, now digest) bool {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		return c.listed.differs(k, now)
+	}}
+	c.mu.Lock()
+	if c.watcher != nil {
+		c.watcher.stop()
+	}
+	c.watcher = mine
+	c.mu.Unlock()
+	if reply.event() == nil {
+		mine.run(ctx, reply.send)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.lastUse = time.Now(); c.watcher == mine {
+		c.watcher = nil
+	}
+}
+
+// listen serves a modern client's subscriptions/listen.
+func (x *exchange) listen(ctx context.Context) (connect.Result, error) {
+	asked := x.msg.Body.Object("notifications")
+	var uris []string
+	if asked.Has("resourceSubscriptions") && json.Unmarshal(asked.Get("resourceSubscriptions"), &uris) != nil {
+		return connect.Result{}, invalidParams("resourceSubscriptions must be a list of URIs")
+	} else if len(uris) > maxSubscriptions {
+		return connect.Result{}, errTooManySubscriptions
+	}
+	done, err := x.admit()
+	if err != nil {
+		return connect.Result{}, err
+	}
+	defer done()
+
+	var known digests
+	var granted wire.Object
+	offers := x.offers(x.view)
+	for _, k := range listKinds {
+		if key := k.capability + "ListChanged"; asked.True(key) {
+			known[k.index], granted = x.digest(x.view, offers, k), granted.With(key, []byte("true"))
+		}
+	}
+	w := &watcher{endpoint: x.endpoint, outbox: make(chan *wire.Message, maxOutbox), differs: known.differs}
+	var watched [][]byte
+	for _, uri := range uris {
+		if x.subscribe(ctx, ctx, uri, w.push) == nil {
+			watched = append(watched, wire.Quote(uri))
+		}
+	}
+	if len(watched) > 0 {
+		granted = granted.Add("resourceSubscriptions", wire.Array(watched))
+	}
+
+	tagged := func(body wire.Object) wire.Object {
+		return body.With("_meta", body.Object("_meta").With(wire.MetaSubscription, x.msg.ID).JSON())
+	}
+	send := func(m wire.Message) error { return x.reply.send(notification(m.Method, tagged(m.Body))) }
+	if err := send(notification("notifications/subscriptions/acknowledged", wire.Object{}.Add("notifications", granted.JSON()))); err != nil {
+		return connect.Result{}, fmt.Errorf("subscriptions/listen needs Accept: text/event-stream: %w", err)
+	}
+	w.run(ctx, send)
+	return own(tagged(nil)), nil
+}
+
+// subscribe pushes a resource's updates until life ends, across restarts of its server.
+func (x *exchange) subscribe(ctx, life context.Context, uri string, push func(wire.Message) error) error {
+	updated := func(params json.RawMessage) {
+		body, _ := wire.ParseObject(params)
+		_ = push(notification("notifications/resources/updated", body))
+	}
+	var err error = x.noResource(uri)
+	for _, srv := range x.resourceServers(ctx, uri) {
+		use, failed := x.acquire(ctx, srv)
+		if failed == nil {
+			var cancel func()
+			if cancel, failed = use.Conn.Subscribe(ctx, uri, updated); failed == nil {
+				go x.endpoint.resubscribe(life, srv, use.Conn, cancel, uri, updated)
+			}
+			use.Release()
+		}
+		if failed == nil {
+			return nil
+		}
+		err = failedAt(srv, failed)
+	}
+	return err
+}
+
+// resubscribe moves a subscription to each new run of its server, and keeps that from idling out.
+func (ep *endpoint) resubscribe(life context.Context, srv server, conn *connect.Conn, cancel func(), uri string, updated func(json.RawMessage)) {
+	defer func() { cancel() }()
+	for {
+		changed := ep.session.changed.next()
+		next, in := ep.serving(srv.Slot)
+		if next != nil && next != conn {
+			cancel()
+			if moved, err := next.Subscribe(life, uri, updated); err == nil {
+				conn, cancel = next, moved
+			}
+		}
+		var touch <-chan time.Time
+		if in != nil && in.Entry.IdleTimeout > 0 {
+			if use, err := ep.loop.Acquire(life, srv.Slot); err == nil {
+				use.Release()
+			}
+			touch = time.After(in.Entry.IdleTimeout / 2)
+		}
+		select {
+		case <-life.Done():
+			return
+		case <-changed:
+		case <-touch:
+		}
+	}
+}
