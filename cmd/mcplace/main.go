@@ -76,6 +76,7 @@ func (a *app) root() *cobra.Command {
 	flags.BoolVar(&a.json, "json", false, "print JSON")
 	root.AddCommand(
 		a.planCommand(),
+		a.serveCommand(),
 		a.checkCommand(),
 		a.importCommand(),
 		a.envsCommand(),

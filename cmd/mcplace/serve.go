@@ -1,0 +1,59 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/url"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mcplace/mcplace/internal/sidecar"
+)
+
+func (a *app) serveCommand() *cobra.Command {
+	var opts sidecar.Options
+	var level, format string
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Run the sidecar",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if opts.Logger, err = newLogger(level, format, a.json); err != nil {
+				return usageError{err}
+			}
+			opts.Paths, opts.Advertise = a.paths, strings.TrimSuffix(opts.Advertise, "/")
+			if u, err := url.Parse(opts.Advertise); opts.Advertise != "" && (err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https") {
+				return usageError{errors.New("--advertise needs a URL such as https://node1.example:7400")}
+			}
+			return sidecar.Run(cmd.Context(), opts)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&opts.Listen, "listen", "127.0.0.1:0", "listen on this `address`; port 0 picks one, and keeps it across restarts")
+	flags.StringVar(&opts.Advertise, "advertise", "", "the `URL` that others reach this sidecar at (default its listening address)")
+	flags.StringVar(&opts.TLSCert, "tls-cert", "", "serve HTTPS with this certificate `file`")
+	flags.StringVar(&opts.TLSKey, "tls-key", "", "the certificate's key `file`")
+	flags.StringVar(&opts.Node, "node", "", "this sidecar's `name` (default the machine's)")
+	flags.StringVar(&level, "log-level", "info", "debug, info, warn or error")
+	flags.StringVar(&format, "log-format", "text", "text or json")
+	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
+	return cmd
+}
+
+func newLogger(level, format string, json bool) (*slog.Logger, error) {
+	var l slog.Level
+	if err := l.UnmarshalText([]byte(level)); err != nil {
+		return nil, fmt.Errorf("--log-level %q is none of debug, info, warn and error", level)
+	}
+	switch opts := (&slog.HandlerOptions{Level: l}); {
+	case format != "text" && format != "json":
+		return nil, fmt.Errorf("--log-format %q is neither text nor json", format)
+	case format == "json" || json:
+		return slog.New(slog.NewJSONHandler(os.Stderr, opts)), nil
+	default:
+		return slog.New(slog.NewTextHandler(os.Stderr, opts)), nil
+	}
+}

@@ -1,0 +1,217 @@
+package operator
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/mcplace/mcplace/internal/sessionapi"
+	"github.com/mcplace/mcplace/lease"
+	"github.com/mcplace/mcplace/mcpadapter"
+	"github.com/mcplace/mcplace/placement"
+	"github.com/mcplace/mcplace/placement/reconcile"
+)
+
+const (
+	// DefaultWait is how long an order waits for its result.
+	DefaultWait = 10 * time.Second
+	// killWait is the further wait after force.
+	killWait = 5 * time.Second
+)
+
+// An Order is a start, and the common part of a stop and a restart.
+type Order struct {
+	Ref
+	Wait *sessionapi.Duration `json:"wait,omitempty" jsonschema:"seconds to wait for the result; default 10"`
+}
+
+// A StopOrder is a stop.
+type StopOrder struct {
+	Order
+	Force bool `json:"force,omitempty" jsonschema:"when the wait runs out, fail the calls in flight and kill it"`
+}
+
+// A RestartOrder is a restart.
+type RestartOrder struct {
+	Order
+	CutCalls bool `json:"cutCalls,omitempty" jsonschema:"go ahead although calls in flight will fail"`
+}
+
+// An Outcome is what came of an order.
+type Outcome struct {
+	ID       placement.ID    `json:"id"`
+	Server   string          `json:"server"`
+	Previous reconcile.State `json:"previous"`
+	State    reconcile.State `json:"state"`
+	// Done is true if the instance is as ordered. Refused means that nothing was changed.
+	Done    bool `json:"done"`
+	Refused bool `json:"refused"`
+	// Forced is true if calls were cut or a process was killed.
+	Forced bool   `json:"forced"`
+	TookMs int64  `json:"tookMs"`
+	Hint   string `json:"hint,omitempty"`
+}
+
+// Start lifts an operator's stop, and starts an instance that is idle or backing off.
+func (o *Operator) Start(ctx context.Context, order Order) (Outcome, error) {
+	return o.carryOut(ctx, order, func(ctx context.Context, st reconcile.Status, out *Outcome) error {
+		if err := o.hold(ctx, st.Instance.Slot, false); err != nil {
+			return err
+		}
+		o.awaitReady(ctx, st, order, out)
+		return nil
+	})
+}
+
+// Stop stops an instance once its calls have finished, and holds it until a start.
+func (o *Operator) Stop(ctx context.Context, order StopOrder) (Outcome, error) {
+	return o.carryOut(ctx, order.Order, func(ctx context.Context, st reconcile.Status, out *Outcome) error {
+		if err := o.hold(ctx, st.Instance.Slot, true); err != nil {
+			return err
+		}
+		slot := st.Instance.Slot
+		last, done := o.awaitStopped(ctx, st, order.wait())
+		if !done && order.Force && ctx.Err() == nil {
+			o.Loop.Stop(slot, reconcile.Kill)
+			last, done = o.awaitStopped(ctx, st, killWait)
+		}
+		ran := slices.Contains([]reconcile.State{reconcile.Starting, reconcile.Ready, reconcile.Draining, reconcile.Stopping}, st.State)
+		if out.State, out.Done, out.Forced = last.State, done, last.Forced && ran; !done {
+			out.Hint = fmt.Sprintf("The wait ran out with %d calls in flight. The stop goes on and may still finish; repeat it with force to end it now.", last.Calls)
+		}
+		return nil
+	})
+}
+
+// Restart replaces an instance's run by a new one.
+func (o *Operator) Restart(ctx context.Context, order RestartOrder) (Outcome, error) {
+	return o.carryOut(ctx, order.Order, func(ctx context.Context, st reconcile.Status, out *Outcome) error {
+		o.ordering.Lock()
+		held, err := o.Stops.Get(ctx, stopKey(st.Instance.Slot))
+		switch {
+		case err != nil:
+		case held != nil:
+			out.Refused, out.Hint = true, "An operator has stopped it, and that holds until a start: start it instead."
+		case st.Calls > 0 && !order.CutCalls:
+			out.Refused, out.Hint = true, fmt.Sprintf("%d calls in flight would fail. Wait for them, or allow that with cutCalls (--cut-calls).", st.Calls)
+		case order.CutCalls:
+			out.Forced = st.Calls > 0
+			o.Loop.Restart(st.Instance.Slot, reconcile.Cut)
+		default: // a call that has come in since may finish
+			o.Loop.Restart(st.Instance.Slot, reconcile.Drain)
+		}
+		if o.ordering.Unlock(); err == nil && !out.Refused {
+			o.awaitReady(ctx, st, order.Order, out)
+		}
+		return err
+	})
+}
+
+func (order Order) wait() time.Duration {
+	if order.Wait == nil {
+		return DefaultWait
+	}
+	return time.Duration(*order.Wait)
+}
+
+func (o *Operator) carryOut(ctx context.Context, order Order, act func(context.Context, reconcile.Status, *Outcome) error) (Outcome, error) {
+	begun := time.Now()
+	st, err := o.find(order.Instance)
+	if err != nil {
+		return Outcome{}, err
+	} else if order.wait() < 0 {
+		return Outcome{}, fmt.Errorf("%w: the wait is negative", ErrInvalid)
+	}
+	out := Outcome{ID: st.Instance.ID, Server: st.Instance.Server, Previous: st.State, State: st.State}
+	if _, wanted := o.Loop.Instance(st.Instance.Slot); st.Replaced && wanted {
+		out.Refused, out.Hint = true, "This instance is being replaced, and stops by itself: name its server or the new instance."
+	} else {
+		err = act(ctx, st, &out)
+	}
+	out.TookMs = time.Since(begun).Milliseconds()
+	return out, err
+}
+
+func (o *Operator) awaitReady(ctx context.Context, st reconcile.Status, order Order, out *Outcome) {
+	ctx, cancel := context.WithTimeout(ctx, max(order.wait(), time.Millisecond))
+	defer cancel()
+	last, err := o.Loop.Wait(ctx, st.Instance.ID, reconcile.Ready, reconcile.Backoff, reconcile.SignIn, reconcile.Unplaced, reconcile.Stopped)
+	switch out.State, out.Done = last.State, last.State == reconcile.Ready; {
+	case err != nil:
+		out.Hint = "The wait ran out. The start goes on and may still finish."
+	case last.State == reconcile.Stopped:
+		out.Hint = "It was stopped or replaced meanwhile."
+	case !out.Done:
+		out.Hint = "It does not run: " + errorText(last.Err)
+	}
+}
+
+// awaitStopped waits until nothing runs in a slot, and returns the status of what did last.
+func (o *Operator) awaitStopped(ctx context.Context, st reconcile.Status, wait time.Duration) (last reconcile.Status, done bool) {
+	ctx, cancel := context.WithTimeout(ctx, max(wait, time.Millisecond))
+	defer cancel()
+	forced := false
+	for _, other := range o.Loop.Instances() {
+		if other.Instance.Slot != st.Instance.Slot {
+			continue
+		}
+		now, err := o.Loop.Wait(ctx, other.Instance.ID, reconcile.Stopped, reconcile.Unplaced)
+		if err != nil {
+			return now, false
+		}
+		last, forced = now, forced || now.Forced
+	}
+	last.State, last.Forced = cmp.Or(last.State, reconcile.Stopped), forced
+	return last, true
+}
+
+// A storedStop is a value in Operator.Stops.
+type storedStop struct {
+	Version  int              `json:"version"`
+	Source   placement.Source `json:"source"`
+	Server   string           `json:"server"`
+	Session  string           `json:"session,omitempty"`
+	Location lease.Location   `json:"location,omitzero"`
+}
+
+func stopKey(s placement.Slot) string {
+	return fmt.Sprintf("%q %q %q %q %q", s.Source, s.Server, s.Session, s.Location.Env, s.Location.Cwd)
+}
+
+// hold stores a stop or its end, and only then tells the loop.
+func (o *Operator) hold(ctx context.Context, s placement.Slot, stop bool) error {
+	o.ordering.Lock()
+	defer o.ordering.Unlock()
+	err := o.Stops.Update(ctx, stopKey(s), func([]byte) ([]byte, error) {
+		if !stop {
+			return nil, nil
+		}
+		return json.Marshal(storedStop{1, s.Source, s.Server, s.Session, s.Location})
+	})
+	switch {
+	case err != nil:
+		return fmt.Errorf("storing the order: %w", err)
+	case stop:
+		o.Loop.Stop(s, reconcile.Drain)
+	default:
+		o.Loop.Start(s)
+	}
+	return nil
+}
+
+// Stopped returns the slots that an operator has stopped.
+func Stopped(ctx context.Context, stops mcpadapter.Storage) ([]placement.Slot, error) {
+	all, err := stops.All(ctx)
+	var slots []placement.Slot
+	for key, data := range all {
+		var s storedStop
+		if json.Unmarshal(data, &s) != nil || s.Version != 1 {
+			return nil, fmt.Errorf("the stored stop of %s is damaged or of a newer format: upgrade mcplace, or restore the state directory", key)
+		}
+		slots = append(slots, placement.Slot{Source: s.Source, Server: s.Server, Session: s.Session, Location: s.Location})
+	}
+	return slots, err
+}

@@ -1,0 +1,90 @@
+package sidecar
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+
+	"github.com/mcplace/mcplace/internal/sessionapi"
+	"github.com/mcplace/mcplace/internal/statedb"
+	"github.com/mcplace/mcplace/lease/boltstore"
+	"github.com/mcplace/mcplace/lease/secret"
+)
+
+// The files in the state directory; docs/operating.md says what each holds.
+const (
+	stateFile  = "state.db"
+	leasesFile = "leases.db"
+)
+
+// state is the open state directory. The lock on its files keeps a second sidecar out.
+type state struct {
+	dir    string
+	db     *statedb.DB
+	leases *boltstore.Store
+	// key is what every token is derived from.
+	key secret.Value
+}
+
+func openState(ctx context.Context, dir string) (_ *state, err error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, fmt.Errorf("making the state directory: %w", err)
+	}
+	s := &state{dir: dir}
+	if s.db, err = statedb.Open(filepath.Join(dir, stateFile)); errors.Is(err, statedb.ErrLocked) {
+		return nil, fmt.Errorf("another sidecar%s is already running on the state directory %s: use that one, stop it, or choose another --state", runningPID(dir), dir)
+	} else if err != nil {
+		return nil, err
+	}
+	if s.leases, err = boltstore.Open(filepath.Join(dir, leasesFile), boltstore.Options{}); err != nil {
+		return nil, errors.Join(err, s.db.Close())
+	}
+	err = s.db.Bucket("sidecar").Update(ctx, "key", func(key []byte) ([]byte, error) {
+		if key == nil {
+			key = []byte(rand.Text() + rand.Text())
+		}
+		s.key = secret.New(string(key))
+		return key, nil
+	})
+	if err = errors.Join(err, os.Chmod(dir, 0o700)); err != nil {
+		return nil, errors.Join(err, s.close())
+	}
+	return s, nil
+}
+
+func runningPID(dir string) string {
+	var e sessionapi.Endpoint
+	if data, err := os.ReadFile(filepath.Join(dir, sessionapi.EndpointFile)); err != nil || json.Unmarshal(data, &e) != nil {
+		return ""
+	}
+	return fmt.Sprintf(" (pid %d)", e.PID)
+}
+
+func (s *state) close() error { return errors.Join(s.leases.Close(), s.db.Close()) }
+
+func (s *state) lastPort(ctx context.Context) string {
+	port, _ := s.db.Bucket("sidecar").Get(ctx, "port")
+	return string(port)
+}
+
+func (s *state) setLastPort(ctx context.Context, port int) error {
+	return s.db.Bucket("sidecar").Update(ctx, "port", func([]byte) ([]byte, error) { return []byte(strconv.Itoa(port)), nil })
+}
+
+// announce writes endpoint.json, so that no reader sees half of it.
+func (s *state) announce(url string, token secret.Value) error {
+	data, err := json.Marshal(sessionapi.Endpoint{URL: url, Token: token.Reveal(), PID: os.Getpid()})
+	if err != nil {
+		return err
+	}
+	path := filepath.Join(s.dir, sessionapi.EndpointFile)
+	if err := os.WriteFile(path+".new", append(data, '\n'), 0o600); err != nil {
+		return err
+	}
+	return os.Rename(path+".new", path)
+}
