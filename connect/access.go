@@ -3,13 +3,16 @@ package connect
 import (
 	"context"
 	"errors"
-	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync/atomic"
 
 	"github.com/mcplace/mcplace/connect/internal/credential"
+	"github.com/mcplace/mcplace/connect/internal/oauth"
+	"github.com/mcplace/mcplace/internal/redact"
 	"github.com/mcplace/mcplace/lease/secret"
+	"github.com/mcplace/mcplace/placement/reconcile"
 )
 
 // A keyring holds an HTTP entry as it resolves with the session's latest vars.
@@ -23,13 +26,15 @@ type keyring struct {
 type access struct {
 	vars   map[string]secret.Value
 	target credential.Target // with the entry's own headers
-	source credential.Source // a helper or OAuth; nil if there is neither
+	// At most one of these is set.
+	helper *helper
+	login  *oauth.Source
 }
 
 // A grant is what one request goes out with.
 type grant struct {
 	access     *access
-	credential credential.Credential // the source's part of target
+	credential credential.Credential // what the helper or the login added to target
 	target     credential.Target
 }
 
@@ -91,7 +96,9 @@ func (h *client) resolve(ctx context.Context, vars map[string]secret.Value) (*ac
 		return nil, err
 	}
 	if h.spec.HeadersHelper != "" {
-		a.source = h.newHelper(e, a.target)
+		a.helper = h.newHelper(e, a.target)
+	} else {
+		a.login = h.newLogin(e, a.target)
 	}
 	return a, e.err()
 }
@@ -114,32 +121,45 @@ func (h *client) grant(ctx context.Context, s *session) (grant, error) {
 }
 
 func (a *access) grant(ctx context.Context) (g grant, err error) {
-	if g.access = a; a.source != nil {
-		if g.credential, err = a.source.Get(ctx); err != nil {
-			return g, err
+	switch g.access = a; {
+	case a.helper != nil:
+		g.credential, err = a.helper.get(ctx)
+	case a.login != nil:
+		g.credential, err = a.login.Get(ctx)
+	}
+	if err == nil {
+		g.target, err = a.target.With(g.credential)
+	}
+	return g, err
+}
+
+// refresh returns what to send in place of a grant that the server refused.
+// Resolving the entry anew asks the resolver again, and runs the helper again.
+func (h *client) refresh(ctx context.Context, refused grant, failed *statusError) (grant, error) {
+	a, err := h.access(ctx, refused.access)
+	if err != nil {
+		return grant{}, err
+	}
+	// Without a token or a challenge, it is the entry's own key that is wrong, and a login would not help.
+	ownKey := refused.credential.Equal(credential.Credential{}) && !failed.challenged &&
+		slices.ContainsFunc(slices.Collect(maps.Keys(h.spec.Headers)), redact.Name)
+	if a.login != nil && a.target.Equal(refused.access.target) && !ownKey {
+		if err := a.login.Refresh(ctx, refused.credential); err != nil {
+			return grant{}, err
 		}
 	}
-	g.target, err = a.target.With(g.credential)
-	return g, err
+	return a.grant(ctx)
 }
 
 // unauthorized refreshes the credential that the server refused, and returns
 // the request's failure. It is marked as mended if there is another to try.
 func (h *client) unauthorized(ctx context.Context, refused grant, failed *statusError) error {
 	failed.answer.Kind = 0 // what to do about it matters more than the server's code
-	var err error
-	if source := refused.access.source; source != nil {
-		err = source.Refresh(ctx, refused.credential)
-	} else {
-		_, err = h.access(ctx, refused.access) // a resolver may have a newer secret
-	}
-	var next grant
-	if err == nil {
-		next, err = h.grant(ctx, nil)
-	}
-	switch {
+	switch next, err := h.refresh(ctx, refused, failed); {
+	case errors.Is(err, reconcile.ErrSignIn):
+		return err
 	case err != nil:
-		return fmt.Errorf("%w; %w", errors.New(failed.Error()), err)
+		failed.advice = err.Error()
 	case !next.credential.Equal(refused.credential) || !next.access.target.Equal(refused.access.target):
 		failed.advice = "the credential has been refreshed, so the request can be made again"
 		return marked{failed, errMended}

@@ -20,10 +20,13 @@ import (
 	"sync"
 
 	"github.com/mcplace/mcplace/connect/internal/netguard"
+	"github.com/mcplace/mcplace/connect/internal/oauth"
 	"github.com/mcplace/mcplace/connect/internal/remote"
 	"github.com/mcplace/mcplace/lease/secret"
 	"github.com/mcplace/mcplace/placement"
 )
+
+var errNotPlaced = errors.New("the instance has no Entry or Limits: get it from placement.Place")
 
 // Options configure a [Connector]. The zero Options work.
 type Options struct {
@@ -36,6 +39,9 @@ type Options struct {
 	// Logger gets what servers log to no session. Nil discards it.
 	Logger *slog.Logger
 
+	// TokenDir is where OAuth logins are kept, for all processes that name it.
+	// If it is empty they are kept in the Connector's memory.
+	TokenDir string
 	// TLS, if set, is used for every HTTPS connection.
 	TLS *tls.Config
 	// LookupHost and DialContext, if set, stand in for those of package net on
@@ -52,6 +58,7 @@ type Connector struct {
 	logs    logs
 	network *netguard.Network
 	links   *remote.Pool
+	tokens  oauth.Store
 	// unprobed holds the definitions of servers that ignore server/discover or
 	// exit on it. They are greeted with initialize from then on.
 	unprobed sync.Map
@@ -64,7 +71,7 @@ func New(opts Options) *Connector {
 	}
 	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
 	k := &Connector{opts: opts, links: remote.New(opts.Environ)}
-	k.network = k.newNetwork()
+	k.network, k.tokens.Dir = k.newNetwork(), opts.TokenDir
 	return k
 }
 
@@ -73,7 +80,7 @@ func New(opts Options) *Connector {
 // of ${session:NAME}. If Start fails, nothing is left running.
 func (k *Connector) Start(ctx context.Context, in placement.Instance, vars map[string]secret.Value) (*Conn, error) {
 	if in.Entry == nil || in.Limits == nil {
-		return nil, errors.New("the instance has no Entry or Limits: get it from placement.Place")
+		return nil, errNotPlaced
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, in.Entry.StartTimeout,
 		fmt.Errorf(`it was not ready within %v: see "mcplace logs %s", or raise "startTimeout"`, in.Entry.StartTimeout, in.ID.Short()))

@@ -121,8 +121,10 @@ func (c *Conn) hello(ctx context.Context, era *peer, method string, params, meta
 		if p.session != nil {
 			p.session.end()
 		}
-		if again || !errors.Is(err, errMended) {
+		if !errors.Is(err, errMended) {
 			return nil, err
+		} else if again {
+			return nil, c.client.refusedAgain(err)
 		}
 	}
 }

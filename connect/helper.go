@@ -22,13 +22,12 @@ const (
 	maxHelperOutput = 64 << 10
 )
 
-// A helper is the [credential.Source] of a headersHelper. It runs once at the
-// start and once for each credential that the server refuses. Its command,
-// output and stderr may all hold secrets that we do not know, so none is shown.
+// A helper runs a headersHelper until it has succeeded once. Its command, output
+// and stderr may all hold secrets that we do not know, so none is shown.
 type helper struct {
 	client *client
 	target credential.Target
-	env    func() []string
+	env    func() []string // a closure, which fmt cannot look into
 
 	mu  sync.Mutex
 	run *helperRun // the last; nil before the first and after a failure
@@ -86,7 +85,9 @@ func shellRefs(script string, store func(ref string) string) string {
 			continue
 		case c == in && c != '(', c == ')' && in == '(':
 			open = open[:len(open)-1]
-		case in == '\'':
+		case in == '\'', in == '\n':
+		case c == '#' && in != '"' && (i == 0 || strings.IndexByte(" \t\n;", script[i-1]) >= 0):
+			open = append(open, '\n') // a comment
 		case c == '\\' && i+1 < len(script) && script[i+1] != hole[0]:
 			out.WriteByte(c)
 			i++
@@ -98,7 +99,7 @@ func shellRefs(script string, store func(ref string) string) string {
 	return out.String()
 }
 
-func (p *helper) Get(ctx context.Context) (credential.Credential, error) {
+func (p *helper) get(ctx context.Context) (credential.Credential, error) {
 	p.mu.Lock()
 	if p.run == nil {
 		run := &helperRun{done: make(chan struct{})}
@@ -121,22 +122,6 @@ func (p *helper) Get(ctx context.Context) (credential.Credential, error) {
 	case <-ctx.Done():
 		return credential.Credential{}, context.Cause(ctx)
 	}
-}
-
-func (p *helper) Refresh(ctx context.Context, refused credential.Credential) error {
-	p.mu.Lock()
-	if p.run != nil {
-		select {
-		case <-p.run.done:
-			if p.run.credential.Equal(refused) {
-				p.run = nil
-			}
-		default:
-		}
-	}
-	p.mu.Unlock()
-	_, err := p.Get(ctx)
-	return err
 }
 
 func (p *helper) exec() (credential.Credential, error) {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/mcplace/mcplace/connect"
 	"github.com/mcplace/mcplace/internal/testserver"
+	"github.com/mcplace/mcplace/lease/secret"
 	"github.com/mcplace/mcplace/placement/config"
 )
 
@@ -152,4 +153,8 @@ func TestHTTPCancelReachesTheServer(t *testing.T) {
 		testserver.Eventually(t, "the server sees the cancellation", func() bool { return len(testserver.Events(journal, "cancelled:a")) == 1 })
 		call(t, c, "echo", testserver.Args{})
 	})
+}
+
+func sessionVars(name, value string) map[string]secret.Value {
+	return map[string]secret.Value{name: secret.New(value)}
 }

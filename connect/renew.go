@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/mcplace/mcplace/internal/wire"
+	"github.com/mcplace/mcplace/placement/reconcile"
 )
 
 // renewal sets an HTTP server's session up again, once for all who wait for it.
@@ -105,7 +106,10 @@ func (c *Conn) renew(old *peer) error {
 			c.forget(p.session)
 		}
 	}
-	if err != nil {
+	if errors.Is(err, reconcile.ErrSignIn) {
+		c.end(startError(err))
+		return startError(err)
+	} else if err != nil {
 		// Only the words are kept: the handshake's code is no answer to the caller's request.
 		return errors.New("a new session with the server could not be set up: " + startError(err).Error())
 	}

@@ -37,11 +37,14 @@ type statusError struct {
 	answer wire.Message
 	text   string
 	advice string
+	// challenged says that it asks for a bearer token.
+	challenged bool
 }
 
 func (h *client) newStatusError(t credential.Target, resp *http.Response) *statusError {
 	defer resp.Body.Close()
 	e := &statusError{endpoint: h.name(t), status: resp.StatusCode}
+	e.challenged = strings.Contains(strings.ToLower(strings.Join(resp.Header.Values("Www-Authenticate"), " ")), "bearer")
 	body, err := io.ReadAll(io.LimitReader(resp.Body, maxErrorBody))
 	if m, bad := wire.Parse(h.conn.secrets.JSON(body)); bad == nil && m.Kind == wire.Error {
 		e.answer, e.text = m, fmt.Sprintf("%.1000s (code %d)", m.Body.Text("message"), wire.Code(m.Body))

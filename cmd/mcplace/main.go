@@ -80,6 +80,8 @@ func (a *app) root() *cobra.Command {
 		a.checkCommand(),
 		a.importCommand(),
 		a.envsCommand(),
+		a.loginCommand(),
+		a.logoutCommand(),
 		a.versionCommand(),
 	)
 	return root

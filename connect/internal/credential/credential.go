@@ -33,15 +33,6 @@ func (c Credential) Equal(d Credential) bool {
 	return maps.EqualFunc(c.headers, d.headers, secret.Value.Equal)
 }
 
-// A Source keeps a credential fresh. It is safe for concurrent use.
-type Source interface {
-	// Get returns the credential to send now.
-	Get(ctx context.Context) (Credential, error)
-	// Refresh replaces a credential that the server refused, unless another
-	// caller has already done so.
-	Refresh(ctx context.Context, refused Credential) error
-}
-
 // A Target is a URL with the headers that may go to it.
 type Target struct {
 	url        secret.Value

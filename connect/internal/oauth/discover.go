@@ -1,0 +1,154 @@
+package oauth
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/auth"
+	"github.com/modelcontextprotocol/go-sdk/oauthex"
+	"golang.org/x/oauth2"
+	"golang.org/x/oauth2/clientcredentials"
+
+	"github.com/mcplace/mcplace/connect/internal/netguard"
+	"github.com/mcplace/mcplace/internal/redact"
+)
+
+// A walk is one run of requests, each to a URL that an earlier answer gave.
+type walk struct {
+	transport *netguard.Transport
+	// refusal is the first request that a rule stopped. Discovery takes any
+	// failure for a missing document and guesses on, so it is kept here, and
+	// ends the walk.
+	refusal error
+	// basic says that the last request had the client's secret in a header.
+	basic bool
+}
+
+func (s *Source) newWalk(trust netguard.Trust) *walk { return &walk{transport: s.Transport(trust)} }
+
+func (w *walk) close() { w.transport.Close() }
+
+func (w *walk) client() *http.Client { return &http.Client{Transport: w, Timeout: requestTimeout} }
+
+func (w *walk) context(ctx context.Context) context.Context {
+	return context.WithValue(ctx, oauth2.HTTPClient, w.client())
+}
+
+func (w *walk) RoundTrip(req *http.Request) (*http.Response, error) {
+	if w.refusal != nil {
+		return nil, w.refusal
+	}
+	_, _, w.basic = req.BasicAuth()
+	resp, err := w.transport.RoundTrip(req)
+	if err == nil {
+		return resp, nil
+	}
+	if redirect, ok := errors.AsType[*netguard.RedirectError](err); ok {
+		return nil, fmt.Errorf("%s redirects to %s, and no redirect is followed", redirect.From, redirect.To)
+	}
+	if err = fmt.Errorf("%s: %w", redact.Endpoint(req.URL.String()), err); errors.Is(err, netguard.ErrRefused) {
+		w.refusal = err
+	}
+	return nil, err
+}
+
+// challenge asks the server itself how to sign in. It returns the request as
+// discovery may know it, without the query, and the response without its body.
+func (s *Source) challenge(ctx context.Context, w *walk) (*http.Request, *http.Response, error) {
+	req, err := s.Target.Request(ctx, http.MethodPost)
+	if err != nil {
+		return nil, nil, err
+	}
+	const ping = `{"jsonrpc":"2.0","id":0,"method":"ping"}`
+	req.Body, req.ContentLength = io.NopCloser(strings.NewReader(ping)), int64(len(ping))
+	req.Header.Set("Content-Type", "application/json")
+	req.Header.Set("Accept", "application/json, text/event-stream")
+	resp, err := w.client().Do(req)
+	if err != nil {
+		return nil, nil, s.explain("asking how to sign in", err)
+	}
+	_ = resp.Body.Close()
+	resource := *req.URL
+	resource.RawQuery = ""
+	return &http.Request{URL: &resource}, &http.Response{StatusCode: resp.StatusCode, Header: resp.Header, Body: http.NoBody}, nil
+}
+
+// clientToken gets a token with the client's own credentials. The handler in
+// go-sdk's extauth can name neither the entry's scopes nor the resource.
+func (s *Source) clientToken(ctx context.Context) (*record, error) {
+	w := s.newWalk(netguard.Chain)
+	defer w.close()
+	req, resp, err := s.challenge(ctx, w) //nolint:bodyclose // it has none
+	if err != nil {
+		return nil, err
+	}
+	const doing = `getting a token with "clientId" and "clientSecret"`
+	resource := describe(ctx, w, req.URL, resp.Header)
+	issuer := resource.AuthorizationServers[0]
+	server, err := auth.GetAuthServerMetadata(ctx, issuer, w.client())
+	if err := cmp.Or(w.refusal, err); err != nil {
+		return nil, s.explain(doing, err)
+	}
+	server = cmp.Or(server, &oauthex.AuthServerMeta{TokenEndpoint: issuer + "/token"})
+	request := clientcredentials.Config{
+		ClientID: s.ClientID, ClientSecret: s.ClientSecret.Reveal(), TokenURL: server.TokenEndpoint,
+		Scopes: s.scopes(resource.ScopesSupported), EndpointParams: url.Values{"resource": {resource.Resource}},
+	}
+	if methods := server.TokenEndpointAuthMethodsSupported; slices.Contains(methods, "client_secret_basic") {
+		request.AuthStyle = oauth2.AuthStyleInHeader
+	} else if slices.Contains(methods, "client_secret_post") {
+		request.AuthStyle = oauth2.AuthStyleInParams
+	}
+	token, err := request.Token(w.context(ctx))
+	if err != nil {
+		return nil, s.explain(doing, err)
+	}
+	r := &record{Server: s.Server, AccessToken: token.AccessToken, Expires: token.Expiry, ClientID: s.ClientID}
+	if !r.Expires.IsZero() {
+		r.RefreshAt = r.Expires.Add(-min(maxEarly, time.Until(r.Expires)/4))
+	}
+	return r, nil
+}
+
+// describe returns the server's resource metadata, with the scopes of its
+// challenge if that has any. A server without any is its own authorization server.
+func describe(ctx context.Context, w *walk, server *url.URL, header http.Header) oauthex.ProtectedResourceMetadata {
+	const known = "/.well-known/oauth-protected-resource"
+	origin := server.Scheme + "://" + server.Host
+	places := [][2]string{{origin + known + server.EscapedPath(), server.String()}, {origin + known, origin}}
+	var scopes []string
+	challenges, _ := oauthex.ParseWWWAuthenticate(header.Values("Www-Authenticate"))
+	for _, c := range challenges {
+		if at := c.Params["resource_metadata"]; c.Scheme == "bearer" && at != "" {
+			places = append([][2]string{{at, server.String()}, {at, origin}}, places...)
+		}
+		scopes = append(scopes, strings.Fields(c.Params["scope"])...)
+	}
+	found := oauthex.ProtectedResourceMetadata{Resource: server.String(), AuthorizationServers: []string{origin}}
+	for _, place := range places {
+		if m, err := oauthex.GetProtectedResourceMetadata(ctx, place[0], place[1], w.client()); err == nil && len(m.AuthorizationServers) > 0 {
+			found = *m
+			break
+		}
+	}
+	if len(scopes) > 0 {
+		found.ScopesSupported = scopes
+	}
+	return found
+}
+
+// scopes returns the entry's scopes, or else those that the server suggests.
+func (s *Source) scopes(suggested []string) []string {
+	if len(s.Scopes) > 0 {
+		return slices.Clone(s.Scopes)
+	}
+	return suggested
+}

@@ -1,0 +1,260 @@
+package oauth
+
+import (
+	"bytes"
+	"context"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/oauth2"
+
+	"github.com/mcplace/mcplace/internal/digest"
+)
+
+const (
+	version = 1
+	// lockPoll is how often a lock that another process holds is tried.
+	lockPoll = 10 * time.Millisecond
+)
+
+// A record is one login, as its file holds it. It never leaves this package.
+type record struct {
+	Version int    `json:"version"`
+	Server  string `json:"server"`
+	// Key repeats the file's name, so that a file put under another is refused.
+	Key string `json:"key"`
+
+	AccessToken  string    `json:"accessToken"`
+	RefreshToken string    `json:"refreshToken,omitempty"`
+	Expires      time.Time `json:"expires,omitzero"`
+	RefreshAt    time.Time `json:"refreshAt,omitzero"`
+
+	TokenURL string `json:"tokenUrl"`
+	Resource string `json:"resource"`
+	// Public says that a public server had a hand in TokenURL.
+	Public   bool   `json:"public"`
+	ClientID string `json:"clientId"`
+	// ClientSecret is only kept for a client that registered itself.
+	ClientSecret string           `json:"clientSecret,omitempty"`
+	AuthStyle    oauth2.AuthStyle `json:"authStyle"`
+}
+
+// A key names a record: the hash of its server's name, and of all else that it was issued for.
+type key struct{ server, login string }
+
+func (k key) String() string { return k.server + "-" + k.login }
+
+func hash(fields ...string) string {
+	var f digest.Fields
+	f.Strings(fields)
+	sum := f.Sum()
+	return hex.EncodeToString(sum[:])
+}
+
+// A Store keeps logins in a directory that processes share, or in memory if
+// Dir is empty. Do not copy it after use.
+type Store struct {
+	Dir string
+
+	mu     sync.Mutex
+	memory map[key]unsaved
+	turns  map[string]*turn // by the hash of the server's name
+}
+
+// An unsaved is a record that only memory holds: there is no directory, or
+// writing to it failed after the old refresh token had been spent. It counts
+// for as long as the file is still the one that it replaces.
+type unsaved struct {
+	record   record
+	replaces []byte
+}
+
+func (s *Store) path(k key) string { return filepath.Join(s.Dir, k.String()+".json") }
+
+func (s *Store) read(k key) ([]byte, error) {
+	if s.Dir == "" {
+		return nil, fs.ErrNotExist
+	}
+	return os.ReadFile(s.path(k))
+}
+
+// load returns the record under k, or nil. It reads the file each time, so
+// that another process's login or logout holds from the next request on.
+func (s *Store) load(k key) (*record, error) {
+	data, err := s.read(k)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("reading the stored login: %w", err)
+	}
+	s.mu.Lock()
+	held, ok := s.memory[k]
+	s.mu.Unlock()
+	if ok && bytes.Equal(held.replaces, data) {
+		return &held.record, nil
+	} else if err != nil {
+		return nil, nil //nolint:nilerr // there is no file
+	}
+	var r record
+	switch err := json.Unmarshal(data, &r); {
+	case r.Version > version:
+		return nil, fmt.Errorf("the login in %s has version %d and this mcplace reads %d: upgrade mcplace", s.path(k), r.Version, version)
+	case err != nil || r.Version != version || r.Key != k.String() || r.AccessToken == "":
+		return nil, fmt.Errorf(`the login in %s is damaged: the user must remove it with "mcplace logout", and sign in again`, s.path(k))
+	}
+	return &r, nil
+}
+
+// save replaces the record under k. If it fails, this process still has r. It needs the lock.
+func (s *Store) save(k key, r record) (err error) {
+	r.Version, r.Key = version, k.String()
+	old, _ := s.read(k)
+	s.mu.Lock()
+	if s.memory == nil {
+		s.memory = map[key]unsaved{}
+	}
+	s.memory[k] = unsaved{r, old}
+	s.mu.Unlock()
+	if s.Dir == "" {
+		return nil
+	}
+	data, _ := json.MarshalIndent(r, "", "  ")
+	if err := writeFile(s.path(k), append(data, '\n')); err != nil {
+		return fmt.Errorf("storing the login: %w", err)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.memory, k)
+	return nil
+}
+
+// writeFile replaces a file atomically, with mode 0600.
+func writeFile(path string, data []byte) error {
+	f, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".*")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(f.Name())
+	_, err = f.Write(data)
+	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
+		return err
+	}
+	if err := os.Rename(f.Name(), path); err != nil {
+		return err
+	}
+	if dir, err := os.Open(filepath.Dir(path)); err == nil {
+		_ = dir.Sync() // not every file system can
+		_ = dir.Close()
+	}
+	return nil
+}
+
+// Logout removes every login of the server with this name, whatever its URL was.
+func (s *Store) Logout(ctx context.Context, server string) (removed bool, err error) {
+	if _, err := os.Stat(s.Dir); s.Dir != "" && errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	// The lock keeps a refresh that is under way from bringing the login back.
+	_, unlock, err := s.lock(ctx, hash(server))
+	if err != nil {
+		return false, err
+	}
+	defer unlock()
+	return s.remove(hash(server) + "-")
+}
+
+// remove removes the records whose key begins with prefix. It needs the lock.
+func (s *Store) remove(prefix string) (removed bool, err error) {
+	s.mu.Lock()
+	for k := range s.memory {
+		if strings.HasPrefix(k.String(), prefix) {
+			removed = true
+			delete(s.memory, k)
+		}
+	}
+	s.mu.Unlock()
+	if s.Dir == "" {
+		return removed, nil
+	}
+	files, err := os.ReadDir(s.Dir)
+	for _, f := range files {
+		if strings.HasPrefix(f.Name(), prefix) {
+			removed, err = true, errors.Join(err, os.Remove(filepath.Join(s.Dir, f.Name())))
+		}
+	}
+	return removed, err
+}
+
+// A turn is the right to change one server's records. It remembers the last
+// failure, so that those who waited for a refresh do not each try it again.
+type turn struct {
+	held     chan struct{}
+	failed   key
+	failedAt time.Time
+	failure  error
+}
+
+// lock takes a server's turn, against this process and all others.
+func (s *Store) lock(ctx context.Context, server string) (t *turn, unlock func(), err error) {
+	s.mu.Lock()
+	if s.turns == nil {
+		s.turns = map[string]*turn{}
+	}
+	if s.turns[server] == nil {
+		s.turns[server] = &turn{held: make(chan struct{}, 1)}
+	}
+	t = s.turns[server]
+	s.mu.Unlock()
+	select {
+	case t.held <- struct{}{}:
+	case <-ctx.Done():
+		return nil, nil, context.Cause(ctx)
+	}
+	if s.Dir == "" {
+		return t, func() { <-t.held }, nil
+	}
+	f, err := lockFile(ctx, filepath.Join(s.Dir, server+".lock"))
+	if err != nil {
+		<-t.held
+		return nil, nil, fmt.Errorf("locking the stored login: %w", err)
+	}
+	return t, func() {
+		// A child between fork and exec shares the descriptor, so closing it is not enough.
+		_ = syscall.Flock(int(f.Fd()), syscall.LOCK_UN)
+		_ = f.Close()
+		<-t.held
+	}, nil
+}
+
+func lockFile(ctx context.Context, path string) (*os.File, error) {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return nil, err
+	}
+	f, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	for {
+		err := syscall.Flock(int(f.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
+		if err == nil {
+			return f, nil
+		}
+		if errors.Is(err, syscall.EWOULDBLOCK) || errors.Is(err, syscall.EINTR) {
+			select {
+			case <-time.After(lockPoll):
+				continue
+			case <-ctx.Done():
+				err = context.Cause(ctx)
+			}
+		}
+		_ = f.Close()
+		return nil, err
+	}
+}
