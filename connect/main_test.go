@@ -21,6 +21,8 @@ import (
 func TestMain(m *testing.M) {
 	testserver.Main()
 	parentMain()
+	engineClientMain()
+	remoteParentMain()
 	goleak.VerifyTestMain(m)
 }
 

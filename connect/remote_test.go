@@ -183,8 +183,7 @@ func TestRemoteDeathIsNoticedWhileAGrandchildHoldsStdout(t *testing.T) {
 	})
 }
 
-func TestRemoteTermComesBeforeKill(t *testing.T) {
-	t.Parallel()
+func remoteTermComesBeforeKill(t *testing.T) {
 	entry := testserver.Entry(testserver.Options{})
 	entry.StopTimeout = 2 * time.Second
 	c := start(t, sshConnector(t), onLast(entry, "/", sshtest.Start(t, sshtest.Options{}).Env("gpu")), nil)
@@ -196,6 +195,18 @@ func TestRemoteTermComesBeforeKill(t *testing.T) {
 	if forced, err := c.Stop(t.Context()); forced || err != nil || testserver.Alive(c.PID()) {
 		t.Errorf("Stop() = %v, %v; want TERM to be enough", forced, err)
 	}
+}
+
+func aWrappersChildGetsTheWholeGrace(t *testing.T) {
+	journal := filepath.Join(t.TempDir(), "journal")
+	entry := testserver.Entry(testserver.Options{Journal: journal, Child: true})
+	entry.StopTimeout = 3 * time.Second
+	c := start(t, sshConnector(t), onLast(entry, "/", sshtest.Start(t, sshtest.Options{}).Env("gpu")), nil)
+	pids := family(t, journal)
+	if forced, err := c.Stop(t.Context()); !forced || err != nil {
+		t.Errorf("Stop() = %v, %v; want the child to last until the KILL", forced, err)
+	}
+	testserver.WaitGone(t, pids...)
 }
 
 func TestPathsResolveOnTheTarget(t *testing.T) {

@@ -21,7 +21,7 @@ import (
 const tunnelScript = `has() { command -v "$1" >/dev/null; }
 has nc && exec nc "$1" "$2"
 has socat && exec socat - "TCP:$3"
-has busybox && busybox --list | grep -qx nc && exec busybox nc "$1" "$2"
+has busybox && busybox nc --help >/dev/null 2>&1 && exec busybox nc "$1" "$2"
 has bash && exec bash -c 'exec 3<>"/dev/tcp/$1/$2" || exit; cat <&0 >&3 & exec cat <&3' bash "$1" "$2"
 echo 'SSH through an exec environment needs nc, socat or bash there' >&2; exit 127`
 

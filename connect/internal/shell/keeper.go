@@ -25,10 +25,11 @@ var keeperScript = oneLine(`
 		groups=' ' ticks=0 helpers=;
 		while read -r id verb group; do
 			case $verb in
-			tick) ticks=$((ticks+1)); [ $ticks -gt $1 ] && break; continue;;
+			tick) ticks=$((ticks+1)); [ $ticks -gt $1 ] || continue; echo mcplace-keeper silent; break;;
 			helpers) helpers=$group; continue;;
 			end) break;;
 			add) kill -0 -$group && groups="$groups$group ";;
+			hold) case $groups in *" $group "*) kill -USR1 $group;; esac;;
 			term) case $groups in *" $group "*) kill -TERM -$group;; esac;;
 			kill) case $groups in *" $group "*) kill -KILL -$group; groups="${groups%% $group *} ${groups#* $group }";; esac;;
 			esac;
@@ -45,6 +46,8 @@ var keeperScript = oneLine(`
 // that a large request on a slow link does not keep them from the keeper.
 const bytesPerBeat = 64 << 10
 
+const heartbeat = "0 beat\n"
+
 // A Keeper ends the programs of one link: each on request, and all of them when
 // the link closes or has been silent for too long. It is safe for concurrent use.
 type Keeper struct {
@@ -54,12 +57,15 @@ type Keeper struct {
 	closed chan struct{}
 	sent   atomic.Int64 // bytes written to programs
 
+	writing sync.Mutex
+
 	mu      sync.Mutex
 	lastID  int
 	waiting map[int]chan bool
 }
 
-// Keep turns s into a keeper that lasts as long as its link, and ends the link if it dies.
+// Keep turns s into a keeper that lasts as long as its link, and ends the link
+// if it dies. A keeper that fails to answer is returned too, for its Closed.
 func Keep(ctx context.Context, s *Shell) (*Keeper, error) {
 	k := &Keeper{shell: s, pulse: s.pulse, orders: make(chan string), closed: make(chan struct{}), waiting: map[int]chan bool{}}
 	seconds := int(math.Ceil(s.pulse.Silence.Seconds()))
@@ -67,6 +73,7 @@ func Keep(ctx context.Context, s *Shell) (*Keeper, error) {
 		Briefly(s.close)
 		return nil, err
 	}
+	context.AfterFunc(k.pulse.Life, k.close)
 	go k.read()
 	go k.write()
 	go func() {
@@ -89,7 +96,9 @@ func (k *Keeper) read() {
 		}
 		var id, status int
 		_, answer, _ := strings.Cut(line, "mcplace-keeper ")
-		if _, err := fmt.Sscan(answer, &id, &status); err == nil {
+		if answer == "silent\n" {
+			k.pulse.endSilent()
+		} else if _, err := fmt.Sscan(answer, &id, &status); err == nil {
 			k.mu.Lock()
 			if done := k.waiting[id]; done != nil {
 				done <- status == 0
@@ -101,18 +110,23 @@ func (k *Keeper) read() {
 }
 
 func (k *Keeper) write() {
-	context.AfterFunc(k.pulse.Life, k.close)
 	for {
-		line := "0 beat\n"
 		select {
-		case line = <-k.orders:
+		case line := <-k.orders:
+			k.send(line)
 		case <-k.pulse.Due():
+			k.send(heartbeat)
 		case <-k.pulse.Life.Done():
 			return
 		}
-		if _, err := io.WriteString(k.shell.stream, line); err != nil {
-			k.pulse.End(ErrClosed)
-		}
+	}
+}
+
+func (k *Keeper) send(line string) {
+	k.writing.Lock()
+	defer k.writing.Unlock()
+	if _, err := io.WriteString(k.shell.stream, line); err != nil {
+		k.pulse.End(ErrClosed)
 	}
 }
 
@@ -120,7 +134,7 @@ func (k *Keeper) close() {
 	defer close(k.closed)
 	k.shell.pipe.Close()
 	// Some launchers never pass on the end of stdin.
-	Briefly(func() { _, _ = io.WriteString(k.shell.stream, "0 end\n") })
+	Briefly(func() { k.send("0 end\n") })
 	_, _ = k.shell.stream.Stop(context.Background(), 4*time.Second)
 }
 
@@ -149,6 +163,6 @@ func (k *Keeper) order(ctx context.Context, verb string, group int) (bool, error
 // wrote counts bytes sent to a program.
 func (k *Keeper) wrote(n int) {
 	if total := k.sent.Add(int64(n)); total/bytesPerBeat != (total-int64(n))/bytesPerBeat {
-		k.pulse.beat()
+		k.send(heartbeat)
 	}
 }

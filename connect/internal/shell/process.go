@@ -86,11 +86,7 @@ func (p *Process) supervise() {
 	p.drain()
 
 	s.pipe.Close()
-	Briefly(func() {
-		now, cancel := context.WithCancel(context.Background())
-		cancel()
-		_, _ = s.stream.Stop(now, 0)
-	})
+	Briefly(func() { _, _ = s.stream.Stop(context.Background(), 200*time.Millisecond) }) // time for the last of stderr
 	if p.group == 0 && p.killed.Err() != nil {
 		select {
 		case <-time.After(watcherTime):
@@ -156,7 +152,12 @@ func (p *Process) Wait() error {
 // returns when the group is gone or the link is.
 func (p *Process) Stop(ctx context.Context, grace time.Duration) (forced bool, err error) {
 	p.stopping.Store(true)
-	_ = p.CloseWrite()
+	go func() {
+		if p.group == p.shell.pid {
+			p.signal("hold")
+		}
+		p.endInput()
+	}()
 	for _, escalate := range []func(){func() { go p.signal("term") }, p.kill} {
 		select {
 		case <-p.gone:

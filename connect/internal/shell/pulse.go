@@ -41,12 +41,7 @@ func (p *Pulse) Heard() { p.heard.Store(int64(time.Since(p.born))) }
 // Due delivers a value whenever a heartbeat should be sent.
 func (p *Pulse) Due() <-chan struct{} { return p.due }
 
-func (p *Pulse) beat() {
-	select {
-	case p.due <- struct{}{}:
-	default:
-	}
-}
+func (p *Pulse) endSilent() { p.End(fmt.Errorf("%w for %v", ErrSilent, p.Silence)) }
 
 // Run asks for heartbeats and watches for silence, until the link's life ends.
 func (p *Pulse) Run() {
@@ -60,8 +55,11 @@ func (p *Pulse) Run() {
 		case <-tick.C:
 		}
 		if time.Since(p.born)-time.Duration(p.heard.Load()) > p.Silence {
-			p.End(fmt.Errorf("%w for %v", ErrSilent, p.Silence))
+			p.endSilent()
 		}
-		p.beat()
+		select {
+		case p.due <- struct{}{}:
+		default:
+		}
 	}
 }

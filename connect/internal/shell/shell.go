@@ -68,7 +68,8 @@ type Shell struct {
 
 // hello prints what a Shell holds, each field ended by NUL.
 var hello = oneLine(`( exec 2>/dev/null;
-	if read -r stat </proc/self/stat; then set -- ${stat##*) }; parent=$2 group=$3;
+	if [ $$ != 1 ] && kill -0 -$$; then parent=$$ group=$$;
+	elif read -r stat </proc/self/stat; then set -- ${stat##*) }; parent=$2 group=$3;
 	else parent=$$ group=$(ps -o pgid= -p $$); fi;
 	read -r boot </proc/sys/kernel/random/boot_id;
 	printf '%s\000' $$ "$parent" "$group" "$boot $(ls -Lid /proc/self/ns/pid)" "${HOME:-/}" "$PATH" "$` + Inherited + `"

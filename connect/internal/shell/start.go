@@ -12,14 +12,15 @@ import (
 )
 
 // supervisorScript runs a second shell, which becomes the program, and clears
-// the group away after it. After a TERM that is left to whoever sent it. If $3
-// is false, the launcher is in the group too, and gets time to report the exit.
-// The program is in the foreground because a background job would ignore SIGINT.
+// the group away after it. After a TERM, or the USR1 that announces a stop, that
+// is left to the sender. If $3 is false, the launcher is in the group too, and
+// gets time to report the exit. The program is in the foreground because a
+// background job would ignore SIGINT.
 //
 // Beside it a watcher ends the group when the keeper, $1, has died. With no
 // keeper it does so when stderr can no longer be written.
 var supervisorScript = oneLine(`
-	_mcplace_term=false; trap _mcplace_term=true TERM HUP;
+	_mcplace_held=false; trap _mcplace_held=true TERM HUP USR1;
 	(
 		trap '' TERM HUP PIPE;
 		if [ "$1" ]; then exec 2>/dev/null; while kill -0 "$1"; do sleep 2; done;
@@ -27,7 +28,7 @@ var supervisorScript = oneLine(`
 		kill -TERM 0; sleep 1; kill -KILL 0;
 	) >/dev/null &
 	sh -c "$2"; _mcplace_status=$?;
-	if [ "$1" ] && $_mcplace_term; then exit $_mcplace_status; fi;
+	if [ "$1" ] && $_mcplace_held; then exit $_mcplace_status; fi;
 	trap '' TERM HUP;
 	{ $3 || sleep 1; kill -TERM 0; sleep 1; kill -KILL 0; } >/dev/null 2>&1 &
 	exit $_mcplace_status`)

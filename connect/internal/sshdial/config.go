@@ -56,7 +56,7 @@ func (s *settings) read(path string, depth int) error {
 	} else if err != nil {
 		return err
 	} else if depth > maxIncludeDepth {
-		return fmt.Errorf("%s includes itself: remove that Include", path)
+		return errors.New("its Include lines lead in a circle: remove one")
 	}
 	active := true
 	for line := range strings.Lines(string(data)) {
@@ -107,7 +107,7 @@ func (s *settings) match(criteria []string) bool {
 			return false
 		}
 		if name == "host" {
-			subject = s.hostName()
+			subject = strings.ToLower(s.hostName())
 		}
 		if !matches(strings.Split(criteria[1], ","), subject) {
 			return false

@@ -1,0 +1,101 @@
+package remote
+
+import (
+	"errors"
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/mcplace/mcplace/connect/internal/shell"
+)
+
+// A world is what a schedule sees and does, on a fake clock.
+type world struct {
+	mu      sync.Mutex
+	view    view
+	answer  error
+	delay   time.Duration
+	probes  []time.Time
+	reports []error
+	news    chan struct{}
+}
+
+func (w *world) with(f func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	f()
+}
+
+// after makes a change, and lets time pass.
+func (w *world) after(d time.Duration, change func()) {
+	w.with(change)
+	select {
+	case w.news <- struct{}{}:
+	default:
+	}
+	<-time.After(d)
+	synctest.Wait()
+}
+
+func watched(t *testing.T, test func(*testing.T, *world)) {
+	synctest.Test(t, func(t *testing.T) {
+		w := &world{news: make(chan struct{}, 1)}
+		s := &schedule{
+			news:   w.news,
+			report: func(err error) { w.with(func() { w.reports = append(w.reports, err) }) },
+			look: func(take bool) (v view) {
+				w.with(func() {
+					if v = w.view; take {
+						w.view = view{live: v.live}
+					}
+				})
+				return v
+			},
+			probe: func() (err error) {
+				var delay time.Duration
+				w.with(func() { w.probes, err, delay = append(w.probes, time.Now()), w.answer, w.delay })
+				select {
+				case <-time.After(delay):
+				case <-t.Context().Done():
+				}
+				return err
+			},
+		}
+		go s.run(t.Context())
+		test(t, w)
+	})
+}
+
+var errDown = errors.New("down")
+
+func TestProbesBackOffWhileOfflineAndAreRareWhileOnline(t *testing.T) {
+	watched(t, func(t *testing.T, w *world) {
+		w.after(5*time.Minute, func() { w.view.doubt, w.answer = true, errDown })
+		for i, most := range []time.Duration{1, 2, 4, 8, 16, 30, 30, 30} {
+			if gap := w.probes[i+1].Sub(w.probes[i]); gap > most*time.Second || gap < most*time.Second*3/4 {
+				t.Errorf("gap %d is %v, want a little under %d s", i, gap, most)
+			}
+		}
+		w.after(time.Hour, func() { w.answer, w.probes = nil, nil })
+		if !slices.Equal(w.reports, []error{errDown, nil}) || len(w.probes) < 30 || len(w.probes) > 41 {
+			t.Errorf("reports = %v after %d probes in an hour", w.reports, len(w.probes))
+		}
+	})
+}
+
+func TestALiveLinkDecides(t *testing.T) {
+	watched(t, func(t *testing.T, w *world) {
+		w.after(time.Second, func() { w.view.doubt, w.answer, w.delay = true, errDown, 10*time.Second })
+		w.after(time.Hour, func() { w.view.live = true }) // while the probe is failing
+		w.after(time.Hour, func() { w.view.doubt = true })
+		if !slices.Equal(w.reports, []error{nil}) || len(w.probes) != 1 {
+			t.Errorf("reports = %v after %d probes", w.reports, len(w.probes))
+		}
+		w.after(0, func() { w.view = view{doubt: true, silent: shell.ErrSilent} })
+		if !slices.Equal(w.reports, []error{nil, shell.ErrSilent}) || len(w.probes) != 2 {
+			t.Errorf("reports = %v after %d probes; want a report and a probe at once", w.reports, len(w.probes))
+		}
+	})
+}
