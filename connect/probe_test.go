@@ -2,14 +2,19 @@ package connect_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"net/http/httptest"
 	"slices"
 	"testing"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/mcplace/mcplace/connect"
 	"github.com/mcplace/mcplace/internal/sshtest"
 	"github.com/mcplace/mcplace/internal/testserver"
 	"github.com/mcplace/mcplace/lease"
+	"github.com/mcplace/mcplace/mcpadapter"
 	"github.com/mcplace/mcplace/placement"
 	"github.com/mcplace/mcplace/placement/config"
 	"github.com/mcplace/mcplace/placement/reconcile"
@@ -68,10 +73,11 @@ func TestAFailedStartTriggersAProbe(t *testing.T) {
 // A liveFleet is a reconciler over real links, with one server "s" for each session.
 type liveFleet struct {
 	*testing.T
-	store lease.MemStore
-	cfg   config.Config
-	loop  *reconcile.Loop[*connect.Conn]
-	slots map[string]placement.Slot
+	store   lease.MemStore
+	cfg     config.Config
+	loop    *reconcile.Loop[*connect.Conn]
+	adapter *mcpadapter.Adapter
+	slots   map[string]placement.Slot
 }
 
 func newLiveFleet(t *testing.T, runOn config.RunOn, envs ...config.Env) *liveFleet {
@@ -79,8 +85,12 @@ func newLiveFleet(t *testing.T, runOn config.RunOn, envs ...config.Env) *liveFle
 	entry.RunOn = runOn
 	f := &liveFleet{T: t, cfg: config.Config{Servers: map[string]config.Server{"s": entry}}, slots: map[string]placement.Slot{}}
 	f.loop = reconcile.New(&f.store, sshConnector(t), reconcile.Options{Config: f.cfg, Envs: envs, Home: "/"})
+	var err error
+	if f.adapter, err = mcpadapter.New(t.Context(), f.loop, mcpadapter.Options{}); err != nil {
+		t.Fatal(err)
+	}
 	t.Cleanup(func() {
-		if err := f.loop.Shutdown(context.Background()); err != nil {
+		if err := errors.Join(f.adapter.Close(), f.loop.Shutdown(context.Background())); err != nil {
 			t.Error(err)
 		}
 		f.store.Close()
@@ -129,6 +139,28 @@ func (f *liveFleet) refusal(session, env string) error {
 	return err
 }
 
+// failedCall returns what an agent is told when its call fails.
+func (f *liveFleet) failedCall(session string) error {
+	f.Helper()
+	s, err := f.store.Get(f.Context(), session)
+	if err != nil {
+		f.Fatal(err)
+	}
+	server := httptest.NewServer(f.adapter.Handler(s, f.slots[session].Location))
+	defer server.Close()
+	transport := &mcp.StreamableClientTransport{Endpoint: server.URL, HTTPClient: server.Client()}
+	client, err := mcp.NewClient(&mcp.Implementation{Name: "agent"}, nil).Connect(f.Context(), transport, nil)
+	if err != nil {
+		f.Fatal(err)
+	}
+	defer client.Close()
+	result, err := client.CallTool(f.Context(), &mcp.CallToolParams{Name: "s__echo"})
+	if err != nil || !result.IsError {
+		f.Fatalf("got %v, %v; want a failure that a model can read", result, err)
+	}
+	return errors.New(result.Content[0].(*mcp.TextContent).Text)
+}
+
 func anOfflineEnvironmentsInstancesReturnByThemselves(t *testing.T) {
 	sideBySide(t, map[string]func(*sshtest.Relay){
 		"silent": (*sshtest.Relay).Silence,
@@ -141,6 +173,7 @@ func anOfflineEnvironmentsInstancesReturnByThemselves(t *testing.T) {
 		before, bystander := f.pid("s1", "gpu"), f.pid("s2", "box")
 		fault(m.Relay)
 		wantError(t, f.refusal("s1", "gpu"), `"gpu" is offline`, "gpu (offline), box (online)")
+		wantError(t, f.failedCall("s1"), `"gpu" is offline`, "gpu (offline), box (online)")
 		m.Relay.Restore()
 		if f.pid("s1", "gpu") == before || f.pid("s2", "box") != bystander {
 			t.Error("want a new process on gpu, and the old one on box")

@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"runtime"
 	"syscall"
 	"testing"
 
@@ -19,7 +20,7 @@ const engineFlag = "-mcp-test-engine-client"
 
 // engine returns an environment like docker exec at its worst: a daemon runs the
 // command, and neither closes its stdin nor signals it when the client is gone.
-func engine(t *testing.T) config.Env {
+func engine(t *testing.T, attr syscall.SysProcAttr) config.Env {
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
@@ -27,14 +28,14 @@ func engine(t *testing.T) config.Env {
 	t.Cleanup(func() { l.Close() })
 	go func() {
 		for conn, err := l.Accept(); err == nil; conn, err = l.Accept() {
-			go engineRun(conn)
+			go engineRun(conn, attr)
 		}
 	}()
 	self, _ := os.Executable()
 	return execEnv("box", "env", "GORACE=atexit_sleep_ms=0", self, engineFlag, l.Addr().String())
 }
 
-func engineRun(conn net.Conn) {
+func engineRun(conn net.Conn, attr syscall.SysProcAttr) {
 	defer conn.Close()
 	in := bufio.NewReader(conn)
 	line, _ := in.ReadBytes('\n')
@@ -43,7 +44,7 @@ func engineRun(conn net.Conn) {
 		return
 	}
 	cmd := exec.Command(argv[0], argv[1:]...)
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	cmd.SysProcAttr = &attr
 	stdin, _ := cmd.StdinPipe()
 	stdout, _ := cmd.StdoutPipe()
 	if cmd.Start() != nil {
@@ -76,7 +77,7 @@ func engineClientMain() {
 func aProcessThatOutlivesItsLauncherIsEnded(t *testing.T) {
 	sideBySide(t, map[string]func(*testing.T, config.Server, string){
 		"by Stop": func(t *testing.T, entry config.Server, journal string) {
-			c := start(t, sshConnector(t), onLast(entry, "/", engine(t)), nil)
+			c := start(t, sshConnector(t), onLast(entry, "/", engine(t, syscall.SysProcAttr{Setsid: true})), nil)
 			pids := family(t, journal)
 			if _, err := c.Stop(t.Context()); err != nil {
 				t.Error(err)
@@ -84,10 +85,34 @@ func aProcessThatOutlivesItsLauncherIsEnded(t *testing.T) {
 			testserver.WaitGone(t, pids...)
 		},
 		"after kill -9": func(t *testing.T, entry config.Server, journal string) {
-			kill9EndsAll(t, entry, journal, impatient(engine(t)))
+			kill9EndsAll(t, entry, journal, impatient(engine(t, syscall.SysProcAttr{Setsid: true})))
 		},
 	}, func(t *testing.T, test func(*testing.T, config.Server, string)) {
 		entry, journal := stubborn(t)
 		test(t, entry, journal)
 	})
+}
+
+func TestALaunchersSharedGroupIsNeverSignalled(t *testing.T) {
+	t.Parallel()
+	daemon := exec.Command("sleep", "600")
+	daemon.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	if err := daemon.Start(); err != nil {
+		t.Fatal(err)
+	}
+	defer func() {
+		_ = daemon.Process.Kill()
+		_ = daemon.Wait()
+	}()
+	env := engine(t, syscall.SysProcAttr{Setpgid: true, Pgid: daemon.Process.Pid})
+	tools := []string{"sh", "sleep"}
+	if runtime.GOOS != "linux" {
+		tools = append(tools, "ps") // in place of /proc
+	}
+	env.Command = append(env.Command, "env", "PATH="+pathWith(t, tools...))
+	_, err := sshConnector(t).Start(t.Context(), onLast(testserver.Entry(testserver.Options{}), "/", env), nil)
+	wantError(t, err, "one process group", "install setsid")
+	if !testserver.Alive(daemon.Process.Pid) {
+		t.Error("the daemon was killed")
+	}
 }

@@ -2,7 +2,6 @@ package sshdial
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
