@@ -50,11 +50,12 @@ func (s *settings) get(key string) string { return append(words(s.raw(key)), "")
 
 func (s *settings) read(path string, depth int) error {
 	data, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
 		return nil
-	} else if err != nil {
+	case err != nil:
 		return err
-	} else if depth > maxIncludeDepth {
+	case depth > maxIncludeDepth:
 		return errors.New("its Include lines lead in a circle: remove one")
 	}
 	active := true
