@@ -4,8 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
+	"github.com/mcplace/mcplace/internal/shellword"
 	"github.com/mcplace/mcplace/lease"
 	"github.com/mcplace/mcplace/placement"
 )
@@ -29,16 +29,9 @@ func (a *Adapter) vet(v view, in *placement.Instance, tool *item) error {
 	case v.readOnly && !tool.readOnly:
 		return errNotReadOnly
 	case !a.ledger.allows(in, tool):
-		return fmt.Errorf(`it is new or has changed, and the user has yet to approve it: see "mcplace tools diff %s"`, shellWord(ledgerKey(in.Slot)))
+		return fmt.Errorf(`it is new or has changed, and the user has yet to approve it: see "mcplace tools diff %s"`, shellword.Quote(ledgerKey(in.Slot)))
 	}
 	return nil
-}
-
-func shellWord(s string) string {
-	if strings.ContainsAny(s, " '\"$\\*?;&|<>()`#~") {
-		return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
-	}
-	return s
 }
 
 // glob reports whether name matches pattern, where * is any text and ? any one character.

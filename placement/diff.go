@@ -1,6 +1,7 @@
 package placement
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 )
@@ -19,8 +20,7 @@ const (
 
 // A Change is what becomes of one slot.
 type Change struct {
-	Op   Op `json:"op"`
-	Slot `json:"-"`
+	Op Op `json:"op"`
 	// Old is nil for OpStart, and New for OpStop.
 	Old *Instance `json:"old,omitempty"`
 	New *Instance `json:"new,omitempty"`
@@ -29,9 +29,12 @@ type Change struct {
 	Fields []string `json:"fields,omitempty"`
 }
 
+// Slot returns the slot that the change is about.
+func (c Change) Slot() Slot { return cmp.Or(c.New, c.Old).Slot }
+
 // String returns a line such as "replace git for s1 at /w/a: args".
 func (c Change) String() string {
-	s := string(c.Op) + " " + c.Server + " for " + c.Scope()
+	s := string(c.Op) + " " + c.Slot().Server + " for " + c.Slot().Scope()
 	if len(c.Fields) > 0 {
 		s += ": " + strings.Join(c.Fields, ", ")
 	}
@@ -47,7 +50,7 @@ func Diff(old, next Placement) []Change {
 	changes := make([]Change, 0, len(next.Instances))
 	for i := range next.Instances {
 		in := &next.Instances[i]
-		c := Change{Op: OpKeep, Slot: in.Slot, Old: olds[in.Slot], New: in}
+		c := Change{Op: OpKeep, Old: olds[in.Slot], New: in}
 		delete(olds, in.Slot)
 		if c.Old == nil {
 			c.Op = OpStart
@@ -56,10 +59,10 @@ func Diff(old, next Placement) []Change {
 		}
 		changes = append(changes, c)
 	}
-	for slot, in := range olds {
-		changes = append(changes, Change{Op: OpStop, Slot: slot, Old: in})
+	for _, in := range olds {
+		changes = append(changes, Change{Op: OpStop, Old: in})
 	}
-	slices.SortFunc(changes, func(a, b Change) int { return a.Compare(b.Slot) })
+	slices.SortFunc(changes, func(a, b Change) int { return a.Slot().Compare(b.Slot()) })
 	return changes
 }
 

@@ -2,9 +2,12 @@ package placement
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
+	"path"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -60,8 +63,37 @@ func (in Instance) MarshalJSON() ([]byte, error) {
 		return nil, fmt.Errorf("the instance of %q is incomplete", in.Server)
 	}
 	out.TimeoutMs = float64(in.Entry.Timeout) / float64(time.Millisecond)
-	c := &out.Connect
-	c.Kind = in.Connect.Kind()
+	out.Connect = in.shown()
+	var b bytes.Buffer
+	enc := json.NewEncoder(&b)
+	enc.SetEscapeHTML(false)
+	err := enc.Encode(out)
+	return b.Bytes(), err
+}
+
+// Describe returns one line on what the instance runs or reaches, or on why it
+// does not, masked as in JSON.
+func (in Instance) Describe() string {
+	c := in.shown()
+	if c.Command == "" {
+		return c.URL + c.Reason
+	}
+	words := []string{c.Command}
+	for _, arg := range c.Args {
+		if arg == "" || strings.ContainsAny(arg, " \"") {
+			arg = strconv.Quote(arg)
+		}
+		words = append(words, arg)
+	}
+	if dir := cmp.Or(c.Base, "~"); c.Kind == "remote" && !strings.HasPrefix(c.Cwd, "/") && !strings.HasPrefix(c.Cwd, "~") {
+		c.Cwd = path.Join(dir, c.Cwd)
+	}
+	return strings.Join(words, " ") + " (in " + c.Cwd + ")"
+}
+
+// shown returns the instance's Connect, masked.
+func (in Instance) shown() connectJSON {
+	c := connectJSON{Kind: in.Connect.Kind()}
 	program := func(p Program) {
 		c.Command, c.Args, c.Env = redact.Text(p.Command), redact.Args(p.Args), redact.Values(p.Env)
 		c.EnvFile, c.Cwd, c.HostVariables = p.EnvFile, p.Cwd, &p.HostVariables
@@ -86,11 +118,7 @@ func (in Instance) MarshalJSON() ([]byte, error) {
 	case *Unplaced:
 		c.Reason = spec.Reason
 	}
-	var b bytes.Buffer
-	enc := json.NewEncoder(&b)
-	enc.SetEscapeHTML(false)
-	err := enc.Encode(out)
-	return b.Bytes(), err
+	return c
 }
 
 // UnmarshalJSON reads what MarshalJSON wrote. That is enough for [Diff] and

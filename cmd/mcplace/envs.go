@@ -1,9 +1,81 @@
 package main
 
-import "github.com/spf13/cobra"
+import (
+	"errors"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mcplace/mcplace/internal/httpapi"
+	"github.com/mcplace/mcplace/internal/operator"
+	"github.com/mcplace/mcplace/internal/planinput"
+	"github.com/mcplace/mcplace/placement/reconcile"
+)
 
 func (a *app) envsCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "envs", Short: "Show and test the environments", Args: cobra.NoArgs}
+	var filter operator.EnvFilter
+	cmd := &cobra.Command{
+		Use:   "envs [NAME_OR_ID]",
+		Short: "List the environments, or show or test one",
+		Args:  cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 1 {
+				return askAndShow(cmd, a, "GET /v1/envs/{env}", operator.EnvRef{Env: args[0]}, func(e operator.Env) {
+					a.printEnvs(operator.EnvList{Envs: []operator.Env{e}})
+				})
+			}
+			err := askAndShow(cmd, a, "GET /v1/envs", filter, a.printEnvs)
+			if errors.Is(err, httpapi.ErrNoSidecar) && filter == (operator.EnvFilter{}) {
+				return a.showEnvsFile()
+			}
+			return err
+		},
+	}
+	cmd.Flags().StringVar(&filter.State, "in-state", "", "only those that are online, or offline")
+	cmd.Flags().StringVar(&filter.Label, "label", "", "only those with this label, as `KEY[=VALUE]`")
+	addPaging(cmd, &filter.Paging)
 	cmd.AddCommand(a.envsTestCommand())
 	return cmd
+}
+
+func (a *app) showEnvsFile() error {
+	envs, problems, err := planinput.ReadEnvs(a.paths.Envs)
+	if err != nil {
+		return err
+	}
+	warnOf(problems)
+	warn("no sidecar is running, so nothing has been probed")
+	list := operator.EnvList{Envs: []operator.Env{}, Page: operator.Page{Total: len(envs)}}
+	for _, env := range envs {
+		list.Envs = append(list.Envs, operator.Describe(reconcile.EnvStatus{Env: env}))
+	}
+	return show(a, list, a.printEnvs)
+}
+
+func (a *app) printEnvs(list operator.EnvList) {
+	var rows [][]string
+	for _, e := range list.Envs {
+		state, instances := e.State, strconv.Itoa(e.Instances)
+		if !e.Probed {
+			state = "not probed"
+		}
+		if e.MaxInstances > 0 {
+			instances += "/" + strconv.Itoa(e.MaxInstances)
+		}
+		var labels []string
+		for _, k := range slices.Sorted(maps.Keys(e.Labels)) {
+			labels = append(labels, k+"="+e.Labels[k])
+		}
+		rows = append(rows, []string{e.Name, e.ID, state, string(e.Type), e.Target, e.Via, instances, strings.Join(labels, ",")})
+	}
+	a.printTable([]string{"NAME", "ID", "STATE", "TYPE", "TARGET", "VIA", "INSTANCES", "LABELS"}, rows)
+	for _, e := range list.Envs {
+		if e.Error != "" {
+			a.printf("\n%s: %s\n", plain(e.Name), e.Error)
+		}
+	}
+	printMore(list.Page)
 }

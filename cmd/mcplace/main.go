@@ -18,6 +18,7 @@ import (
 
 // An app is what all commands share: the global flags, and the terminal.
 type app struct {
+	given paths.Paths // as the flags have them
 	paths paths.Paths
 	json  bool
 	printer
@@ -44,7 +45,7 @@ func run(args []string) int {
 			return err
 		}
 		parsed = true
-		a.paths, err = a.paths.Resolve()
+		a.paths, err = a.given.Resolve()
 		return err
 	}
 	root.SetArgs(args)
@@ -70,13 +71,21 @@ func (a *app) root() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	flags := root.PersistentFlags()
-	flags.StringVar(&a.paths.Config, "config", "", "the owner's servers (default $MCPLACE_CONFIG, else ~/.config/mcplace/mcp.json)")
-	flags.StringVar(&a.paths.Envs, "envs", "", "the environments (default $MCPLACE_ENVS, else envs.json beside the config)")
-	flags.StringVar(&a.paths.State, "state", "", "the state directory (default $MCPLACE_STATE, else ~/.local/state/mcplace)")
+	flags.StringVar(&a.given.Config, "config", "", "the owner's servers (default $MCPLACE_CONFIG, else ~/.config/mcplace/mcp.json)")
+	flags.StringVar(&a.given.Envs, "envs", "", "the environments (default $MCPLACE_ENVS, else envs.json beside the config)")
+	flags.StringVar(&a.given.State, "state", "", "the state directory (default $MCPLACE_STATE, else ~/.local/state/mcplace)")
 	flags.BoolVar(&a.json, "json", false, "print JSON")
 	root.AddCommand(
 		a.planCommand(),
+		a.explainCommand(),
 		a.serveCommand(),
+		a.statusCommand(),
+		a.sessionsCommand(),
+		a.logsCommand(),
+		a.startCommand(),
+		a.stopCommand(),
+		a.restartCommand(),
+		a.toolsCommand(),
 		a.checkCommand(),
 		a.importCommand(),
 		a.envsCommand(),

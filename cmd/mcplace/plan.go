@@ -1,31 +1,225 @@
 package main
 
 import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/mcplace/mcplace/internal/httpapi"
+	"github.com/mcplace/mcplace/internal/operator"
 	"github.com/mcplace/mcplace/internal/planinput"
+	"github.com/mcplace/mcplace/placement"
+	"github.com/mcplace/mcplace/placement/config"
 )
 
+// A planSource says whose leases plan and explain use.
+type planSource struct {
+	input string
+	here  bool
+}
+
+func (s *planSource) addTo(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&s.input, "input", "", "read config, fleet and leases from this `file`; - is standard input")
+	cmd.Flags().BoolVar(&s.here, "here", false, "use one lease on this directory even if the sidecar has leases")
+	cmd.MarkFlagsMutuallyExclusive("input", "here")
+}
+
+// live reports whether to use the running sidecar's leases.
+func (a *app) live(ctx context.Context, s planSource) bool {
+	if s.input != "" || s.here {
+		return false
+	}
+	list, err := ask[operator.SessionList](ctx, a, "GET /v1/sessions", operator.Paging{Limit: 1})
+	if err != nil && !errors.Is(err, httpapi.ErrNoSidecar) {
+		warn("the sidecar's leases are left out: %v", err)
+	}
+	return list.Total > 0
+}
+
+func (a *app) planInput(s planSource) (planinput.Input, error) {
+	if s.input == "" {
+		return planinput.Here(a.paths)
+	}
+	data, err := readFile(s.input)
+	if err != nil {
+		return planinput.Input{}, err
+	}
+	in, err := planinput.Parse(data)
+	if err != nil {
+		return in, fmt.Errorf("%s: %w", s.input, err)
+	}
+	return in, nil
+}
+
+func readFile(name string) ([]byte, error) {
+	if name == "-" {
+		return io.ReadAll(os.Stdin)
+	}
+	return os.ReadFile(name)
+}
+
 func (a *app) planCommand() *cobra.Command {
-	var input string
+	var source planSource
+	var old string
+	var summary bool
 	cmd := &cobra.Command{
 		Use:   "plan",
 		Short: "Print the placement; start and dial nothing",
-		Args:  cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error {
-			data, err := os.ReadFile(input)
+		Long: `Print the placement; start and dial nothing.
+
+Without --input it places the config for the running sidecar's leases, and shows
+what would change: give --config to try a file before you save it. If there are
+no such leases, it uses one on this directory.`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			plan, err := a.plan(cmd.Context(), source, old)
 			if err != nil {
 				return err
 			}
-			in, err := planinput.Parse(data)
-			if err != nil {
-				return err
+			warnOf(plan.Problems)
+			if summary {
+				return show(a, plan.Summary(), a.printSummary)
 			}
-			return a.printJSON(in.Place())
+			return show(a, plan, a.printPlan)
 		},
 	}
-	cmd.Flags().StringVar(&input, "input", "", "read config, fleet and leases from this `file`")
+	source.addTo(cmd)
+	cmd.Flags().StringVar(&old, "diff", "", "compare with this `file`: an earlier answer of plan --json, an input, or an mcp.json")
+	cmd.Flags().BoolVar(&summary, "summary", false, "print counts only")
 	return cmd
+}
+
+func (a *app) plan(ctx context.Context, source planSource, oldFile string) (plan operator.Plan, err error) {
+	var in planinput.Input
+	var placeConfig func([]byte) (placement.Placement, error)
+	live := a.live(ctx, source)
+	if live {
+		envs, _ := os.ReadFile(a.paths.Envs) // if it is absent, the sidecar's stay
+		propose := func(text []byte) (operator.Plan, error) {
+			return ask[operator.Plan](ctx, a, "POST /v1/plan", operator.Proposal{Config: cmp.Or(string(text), " "), Envs: string(envs)})
+		}
+		placeConfig = func(text []byte) (placement.Placement, error) {
+			p, err := propose(text)
+			return p.Placement, err
+		}
+		var text []byte
+		if text, err = os.ReadFile(a.paths.Config); err == nil {
+			plan, err = propose(text)
+		}
+	} else {
+		in, err = a.planInput(source)
+		placeConfig, plan.Problems = in.PlaceConfig, in.Problems
+	}
+	var old placement.Placement
+	if err == nil && oldFile != "" {
+		var data []byte
+		if data, err = readFile(oldFile); err == nil {
+			old, err = planinput.Old(data, placeConfig)
+		}
+		if in.Fleet.Previous == nil {
+			in.Fleet.Previous = old.Choices()
+		}
+	}
+	if err == nil && !live {
+		plan.Placement = in.Place()
+	}
+	if err == nil && oldFile != "" {
+		plan.Changes, err = planinput.Diff(old, plan.Placement)
+	}
+	return plan, err
+}
+
+func warnOf(problems []config.Problem) {
+	for _, p := range problems {
+		warn("%s: %s", p.Severity, p)
+	}
+}
+
+func (a *app) printPlan(plan operator.Plan) {
+	var rows [][]string
+	for _, in := range plan.Instances {
+		rows = append(rows, []string{in.ID.Short(), in.Server, in.Scope(), in.RunsOn, in.Describe()})
+	}
+	a.printTable([]string{"ID", "SERVER", "FOR", "RUNS ON", "WHAT"}, rows)
+	for _, l := range plan.Leases {
+		for _, err := range l.Errors {
+			a.printf("error: %s at %s\n", l.Session, plain(err))
+		}
+	}
+	if plan.Changes == nil {
+		return
+	}
+	a.printf("\n")
+	for _, c := range plan.Changes {
+		if c.Op != placement.OpKeep {
+			a.printf("%s\n", plain(c.String()))
+		}
+	}
+	a.printChangeCounts(plan.Summary())
+}
+
+func (a *app) printSummary(s operator.Summary) {
+	a.printf("%d instances: %d host, %d remote, %d http, %d unplaced\n", s.Instances, s.Kinds["host"], s.Kinds["remote"], s.Kinds["http"], s.Kinds["unplaced"])
+	a.printf("%d leases, %d errors\n", s.Leases, s.Errors)
+	if len(s.Changes) > 0 {
+		a.printChangeCounts(s)
+	}
+}
+
+func (a *app) printChangeCounts(s operator.Summary) {
+	c := s.Changes
+	a.printf("%d to start, %d to keep, %d to replace, %d to stop\n", c[placement.OpStart], c[placement.OpKeep], c[placement.OpReplace], c[placement.OpStop])
+}
+
+func (a *app) explainCommand() *cobra.Command {
+	var source planSource
+	cmd := &cobra.Command{
+		Use:               "explain SERVER_OR_ID",
+		Short:             "Say why a server runs where it does, who shares it, or why it does not run",
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: a.completeInstance,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			e, err := a.explain(cmd.Context(), source, args[0])
+			if err != nil {
+				return err
+			}
+			return show(a, e, a.printExplanation)
+		},
+	}
+	source.addTo(cmd)
+	return cmd
+}
+
+func (a *app) explain(ctx context.Context, source planSource, ref string) (placement.Explanation, error) {
+	if a.live(ctx, source) {
+		return ask[placement.Explanation](ctx, a, "GET /v1/explain/{instance}", operator.Ref{Instance: ref})
+	}
+	in, err := a.planInput(source)
+	if err != nil {
+		return placement.Explanation{}, err
+	}
+	warnOf(in.Problems)
+	return placement.Explain(in.Config, in.Place(), ref)
+}
+
+func (a *app) printExplanation(e placement.Explanation) {
+	for _, x := range e.Instances {
+		a.printf("%s %s for %s\n", x.Instance.ID.Short(), plain(e.Server), plain(x.Instance.Scope()))
+		if x.Instance.Connect.Kind() != "unplaced" {
+			a.printf("  %s\n", plain(x.Instance.Describe()))
+		}
+		for _, why := range x.Why {
+			a.printf("  %s\n", plain(why))
+		}
+		a.printf("  Used by %s.\n", plain(cmp.Or(strings.Join(x.Users, ", "), "no lease")))
+	}
+	for _, absence := range e.Absences {
+		a.printf("%s: %s\n", plain(e.Server), plain(absence))
+	}
 }

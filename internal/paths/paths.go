@@ -8,6 +8,9 @@ import (
 	"path/filepath"
 )
 
+// ProjectFile is the name of a project file in its directory.
+const ProjectFile = ".mcplace.json"
+
 // Paths are the places of the owner's files.
 type Paths struct {
 	Config string // mcp.json

@@ -1,0 +1,68 @@
+package main
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mcplace/mcplace/internal/operator"
+)
+
+func (a *app) sessionsCommand() *cobra.Command {
+	var filter operator.SessionFilter
+	cmd := &cobra.Command{
+		Use:   "sessions [SESSION]",
+		Short: "List the sessions, or show one",
+		Args:  cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 1 {
+				return askAndShow(cmd, a, "GET /v1/sessions/{session}", operator.SessionRef{Session: args[0]}, a.printSession)
+			}
+			return askAndShow(cmd, a, "GET /v1/sessions", filter, a.printSessions)
+		},
+	}
+	cmd.Flags().StringVar(&filter.Env, "env", "", "only those with a location on this environment, or host")
+	cmd.Flags().StringVar(&filter.Cwd, "cwd", "", "only those with a location in exactly this `directory`")
+	addPaging(cmd, &filter.Paging)
+	return cmd
+}
+
+func (a *app) printSessions(list operator.SessionList) {
+	var rows [][]string
+	for _, s := range list.Sessions {
+		var locations []string
+		for _, l := range s.Locations {
+			locations = append(locations, l.String())
+		}
+		rows = append(rows, []string{s.Session, strconv.FormatUint(s.Generation, 10), s.Node, ttl(s), strings.Join(locations, ", ")})
+	}
+	a.printTable([]string{"SESSION", "GENERATION", "NODE", "TTL", "LOCATIONS"}, rows)
+	printMore(list.Page)
+}
+
+func ttl(s operator.Session) string {
+	if s.TTL == 0 {
+		return "none"
+	}
+	return time.Duration(s.TTL * float64(time.Second)).String()
+}
+
+func (a *app) printSession(s operator.SessionDetail) {
+	a.printFields(
+		"session", s.Session.Session, "generation", strconv.FormatUint(s.Generation, 10), "incarnation", s.Incarnation, "node", s.Node,
+		"ttl", ttl(s.Session), "read-only", strconv.FormatBool(s.ReadOnly), "works on", strings.Join(s.Work, ", "), "vars", strings.Join(s.Vars, ", "),
+	)
+	for _, l := range s.Leases {
+		a.printf("\n%s\n", plain(l.Location.String()))
+		for _, name := range slices.Sorted(maps.Keys(l.Servers)) {
+			a.printf("  %s %s\n", l.Servers[name].Short(), plain(name))
+		}
+		for _, err := range l.Errors {
+			a.printf("  error: %s\n", plain(err))
+		}
+	}
+}

@@ -1,0 +1,68 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mcplace/mcplace/internal/httpapi"
+	"github.com/mcplace/mcplace/internal/operator"
+)
+
+// ask calls a route of the sidecar that runs on the state directory.
+func ask[Out, In any](ctx context.Context, a *app, route string, in In) (out Out, err error) {
+	client, err := httpapi.Open(a.paths.State)
+	if err != nil {
+		return out, err
+	}
+	return httpapi.Do[Out](ctx, client, route, in)
+}
+
+// show prints v as JSON if that was asked for, and otherwise as text.
+func show[T any](a *app, v T, text func(T)) error {
+	if a.json {
+		return a.printJSON(v)
+	}
+	text(v)
+	return nil
+}
+
+// askAndShow prints the answer of a route.
+func askAndShow[Out, In any](cmd *cobra.Command, a *app, route string, in In, text func(Out)) error {
+	out, err := ask[Out](cmd.Context(), a, route, in)
+	if err != nil {
+		return err
+	}
+	return show(a, out, text)
+}
+
+func warn(format string, args ...any) {
+	fmt.Fprintln(os.Stderr, "mcplace: "+plainLines(fmt.Sprintf(format, args...)))
+}
+
+func addPaging(cmd *cobra.Command, p *operator.Paging) {
+	cmd.Flags().IntVar(&p.Limit, "limit", 0, "show at most this many (default 1000)")
+	cmd.Flags().StringVar(&p.After, "after", "", "go on after this `cursor` of an earlier page")
+}
+
+func printMore(p operator.Page) {
+	if p.Next != "" {
+		warn("there are %d in all; go on with --after %s", p.Total, p.Next)
+	}
+}
+
+// completeInstance offers the running sidecar's servers and IDs to the shell.
+func (a *app) completeInstance(cmd *cobra.Command, args []string, _ string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	var names []cobra.Completion
+	if a.paths, _ = a.given.Resolve(); len(args) == 0 {
+		list, _ := ask[operator.InstanceList](cmd.Context(), a, "GET /v1/instances", operator.Paging{})
+		for _, in := range list.Instances {
+			names = append(names, plain(in.Server), cobra.CompletionWithDesc(in.ID.Short(), plain(in.Server+" for "+in.Slot().Scope())))
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names), cobra.ShellCompDirectiveNoFileComp
+}

@@ -1,0 +1,121 @@
+package main
+
+import (
+	"cmp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mcplace/mcplace/internal/operator"
+	"github.com/mcplace/mcplace/internal/sidecar"
+)
+
+// An overview is what mcplace status prints.
+type overview struct {
+	Sidecar sidecar.Status `json:"sidecar"`
+	operator.InstanceList
+}
+
+func (a *app) statusCommand() *cobra.Command {
+	var filter operator.InstanceFilter
+	cmd := &cobra.Command{
+		Use:               "status [SERVER_OR_ID]",
+		Short:             "List the instances, or show one",
+		Args:              cobra.MaximumNArgs(1),
+		ValidArgsFunction: a.completeInstance,
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			if len(args) == 1 {
+				return askAndShow(cmd, a, "GET /v1/instances/{instance}", operator.Ref{Instance: args[0]}, a.printInstance)
+			}
+			var o overview
+			if o.Sidecar, err = ask[sidecar.Status](cmd.Context(), a, "GET /v1/status", struct{}{}); err != nil {
+				return err
+			}
+			if o.InstanceList, err = ask[operator.InstanceList](cmd.Context(), a, "GET /v1/instances", filter); err != nil {
+				return err
+			}
+			return show(a, o, a.printOverview)
+		},
+	}
+	cmd.Flags().StringVar(&filter.Server, "server", "", "only this server's")
+	cmd.Flags().StringVar(&filter.State, "in-state", "", "only those in this state, such as ready or backoff")
+	cmd.Flags().StringVar(&filter.Session, "session", "", "only those that this session uses")
+	cmd.Flags().StringVar(&filter.Env, "env", "", "only those on this environment, or host")
+	addPaging(cmd, &filter.Paging)
+	return cmd
+}
+
+func (a *app) printOverview(o overview) {
+	s := o.Sidecar
+	a.printf("sidecar %s, pid %d, up %s, %d sessions\n\n", plain(s.Node), s.PID, age(s.Started), s.Sessions)
+	var rows [][]string
+	var notes []string
+	for _, in := range o.Instances {
+		rows = append(rows, []string{in.ID.Short(), in.Server, string(in.State), in.Slot().Scope(), in.RunsOn, count(in.PID), age(in.Since), strconv.Itoa(in.Calls)})
+		for _, note := range instanceNotes(in) {
+			notes = append(notes, in.ID.Short()+" "+in.Server+": "+note)
+		}
+	}
+	a.printTable([]string{"ID", "SERVER", "STATE", "FOR", "RUNS ON", "PID", "SINCE", "CALLS"}, rows)
+	for _, p := range s.Problems {
+		notes = append(notes, p.File+": "+string(p.Severity)+": "+p.String())
+	}
+	if len(notes) > 0 {
+		a.printf("\n")
+	}
+	for _, note := range notes {
+		a.printf("%s\n", plain(note))
+	}
+	printMore(o.Page)
+}
+
+func instanceNotes(in operator.Instance) (notes []string) {
+	if in.Error != "" {
+		notes = append(notes, in.Error)
+	}
+	for _, w := range in.Withheld {
+		notes = append(notes, "tool "+strconv.Quote(w.Tool)+" is withheld: "+w.Reason)
+	}
+	return notes
+}
+
+func (a *app) printInstance(in operator.InstanceDetail) {
+	a.printFields(
+		"id", in.ID.String(), "server", in.Server+" ("+string(in.Source)+")", "state", string(in.State)+" for "+age(in.Since),
+		"for", in.Slot().Scope(), "runs on", in.RunsOn, "node", in.Node, "what", in.Spec.Describe(), "pid", count(in.PID),
+		"starts", strconv.Itoa(in.Starts), "calls", strconv.Itoa(in.Calls), "sessions", strings.Join(in.Sessions, ", "),
+	)
+	for _, note := range instanceNotes(in.Instance) {
+		a.printf("%s\n", plain(note))
+	}
+}
+
+// printFields prints pairs of a name and a value.
+func (p printer) printFields(pairs ...string) {
+	for i := 0; i < len(pairs); i += 2 {
+		p.printf("%-12s %s\n", pairs[i], plain(cmp.Or(pairs[i+1], "-")))
+	}
+}
+
+// count leaves 0 blank.
+func count(n int) string {
+	if n == 0 {
+		return ""
+	}
+	return strconv.Itoa(n)
+}
+
+func age(since time.Time) string {
+	switch d := time.Since(since); {
+	case d < 2*time.Minute:
+		return strconv.Itoa(int(d.Seconds())) + "s"
+	case d < 2*time.Hour:
+		return strconv.Itoa(int(d.Minutes())) + "m"
+	case d < 48*time.Hour:
+		return strconv.Itoa(int(d.Hours())) + "h"
+	default:
+		return strconv.Itoa(int(d.Hours()/24)) + "d"
+	}
+}

@@ -1,0 +1,59 @@
+package planinput
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/mcplace/mcplace/internal/paths"
+	"github.com/mcplace/mcplace/lease"
+	"github.com/mcplace/mcplace/placement"
+	"github.com/mcplace/mcplace/placement/config"
+)
+
+// Here returns the owner's files with one lease, of the session "here" on the
+// current directory and its project file.
+func Here(p paths.Paths) (Input, error) {
+	cwd, err := os.Getwd()
+	home, homeErr := os.UserHomeDir()
+	if err := errors.Join(err, homeErr); err != nil {
+		return Input{}, err
+	}
+	l := lease.Lease{Session: "here", Location: lease.Location{Env: lease.Host, Cwd: cwd}}
+	if text, err := os.ReadFile(filepath.Join(cwd, paths.ProjectFile)); err == nil {
+		l.Project.Text = string(text)
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		l.Project.Error = err.Error()
+	}
+	in := Input{Leases: []lease.Lease{l}, Work: placement.Work{l.Session: {lease.Host}}, Fleet: placement.Fleet{Home: home}}
+
+	text, err := os.ReadFile(p.Config)
+	if errors.Is(err, fs.ErrNotExist) {
+		return in, fmt.Errorf(`there is no config at %s: write one, run "mcplace import", or give --config`, p.Config)
+	} else if err != nil {
+		return in, err
+	}
+	if in.Config, in.Problems = config.Parse(text); FileError(in.Problems) != nil {
+		return in, fmt.Errorf("%s: %w", p.Config, FileError(in.Problems))
+	}
+	envs, problems, err := ReadEnvs(p.Envs)
+	in.Fleet.Envs, in.Problems = envs, append(in.Problems, problems...)
+	return in, err
+}
+
+// ReadEnvs reads an envs.json, which may be absent.
+func ReadEnvs(path string) (config.Envs, []config.Problem, error) {
+	text, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil, nil
+	} else if err != nil {
+		return nil, nil, err
+	}
+	envs, problems := config.ParseEnvs(text)
+	if err := FileError(problems); err != nil {
+		return nil, nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return envs, problems, nil
+}
