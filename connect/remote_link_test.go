@@ -24,9 +24,9 @@ func impatient(env config.Env) config.Env {
 	return env
 }
 
-// TestRemoteTimeouts holds the tests that mostly wait for a timeout to pass.
+// TestRemoteTimeouts holds the tests that mostly wait for a timeout to pass. It
+// runs alone, since a link that gets no CPU looks like a silent one.
 func TestRemoteTimeouts(t *testing.T) {
-	t.Parallel()
 	sideBySide(t, map[string]func(*testing.T){
 		"lost link": noProcessSurvivesItsLink,
 		"stall":     aStallKillsNothing,

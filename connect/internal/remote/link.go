@@ -63,7 +63,7 @@ func (p *Pool) newLink(route config.Route, purpose purpose) *link {
 
 // patient bounds one stage of opening a link.
 func (l *link) patient(ctx context.Context) (context.Context, context.CancelFunc) {
-	limit := max(l.pulse.Silence/2, 5*time.Second)
+	limit := max(l.pulse.Silence/2, 15*time.Second)
 	return context.WithTimeoutCause(ctx, limit, fmt.Errorf("no answer within %v", limit))
 }
 
