@@ -14,7 +14,7 @@ import (
 
 var (
 	words      = regexp.MustCompile(`[A-Z]+[a-z0-9]*|[a-z0-9]+`)
-	secretWord = regexp.MustCompile(`(token|secret|password|passwd|passphrase|apikey|accesskey|secretkey|privatekey|credentials?)$|^(key|pass|pat|auth|authorization|cookie|bearer|jwt|sig|signature)$`)
+	secretWord = regexp.MustCompile(`(token|secret|password|passwd|passphrase|apikey|accesskey|secretkey|privatekey|sshkey|authkey|masterkey|credentials?)$|^(key|pass|pat|auth|authorization|cookie|bearer|jwt|sig|signature)$`)
 	// A name that ends in one of these is about a credential, and holds none.
 	aboutWord = regexp.MustCompile(`^(file|path|dir|sock|socket|url|uri|endpoint|host|port|name|user|type|mode|method|scheme|header|helper|limit|count|length|ttl|timeout|enabled)$`)
 	// Shapes of well-known tokens.
@@ -22,7 +22,8 @@ var (
 	scheme   = regexp.MustCompile(`(?i)\bbearer +([^\s"']+)`)
 	userinfo = regexp.MustCompile(`://(?:[^/:@\s]*:([^/\s]+)|([^/:@\s]{16,}))@`)
 	query    = regexp.MustCompile(`[?&;]([^=&#\s]+)=([^&#\s]+)`)
-	assigned = regexp.MustCompile(`(?:^|[\s{,=])"?-{0,2}([A-Za-z][\w.-]*)"?(?:=|: *)["']?((?i:bearer |basic |token )?[^\s"']+)`)
+	assignee = regexp.MustCompile(`(?:^|[\s{,;=])"?-{0,2}([A-Za-z][\w.-]*)"?(?:=|: *)`)
+	assigned = regexp.MustCompile(`^["']?((?i:bearer |basic |token )?[^\s"']+)`)
 	segment  = regexp.MustCompile(`/([A-Za-z0-9_-]{24,})`)
 )
 
@@ -30,7 +31,9 @@ var (
 func Name(name string) bool {
 	parts := words.FindAllString(name, -1)
 	for i := range parts {
-		parts[i] = strings.ToLower(parts[i])
+		if parts[i] = strings.TrimRight(strings.ToLower(parts[i]), "0123456789"); parts[i] == "pwd" && i > 0 {
+			parts[i] = "password" // as in MYSQL_PWD; alone, it is a directory
+		}
 	}
 	return slices.ContainsFunc(parts, secretWord.MatchString) && !aboutWord.MatchString(parts[len(parts)-1])
 }
@@ -78,11 +81,23 @@ func Certain(s string) []string {
 	for _, m := range userinfo.FindAllStringSubmatch(s, -1) {
 		found = append(found, m[1]+m[2])
 	}
-	for _, named := range []*regexp.Regexp{query, assigned} {
-		for _, m := range named.FindAllStringSubmatch(s, -1) {
-			if Name(m[1]) {
-				found = append(found, m[2])
-			}
+	for _, m := range query.FindAllStringSubmatch(s, -1) {
+		if Name(m[1]) {
+			found = append(found, m[2])
+		}
+	}
+	// The value of a harmless name is searched too, as in --env=TOKEN=….
+	for rest := s; ; {
+		at := assignee.FindStringSubmatchIndex(rest)
+		if at == nil {
+			break
+		}
+		name := rest[at[2]:at[3]]
+		if rest = rest[at[1]-1:]; !Name(name) {
+			continue
+		}
+		if m := assigned.FindStringSubmatch(rest[1:]); m != nil {
+			found, rest = append(found, m[1]), rest[1+len(m[0]):]
 		}
 	}
 	for _, m := range scheme.FindAllStringSubmatch(s, -1) {
@@ -107,11 +122,33 @@ func Text(s string) string {
 			found = append(found, ref.Default)
 		}
 	}
-	slices.SortFunc(found, func(a, b string) int { return len(b) - len(a) })
-	for _, f := range found {
-		s = strings.ReplaceAll(s, f, Value(f))
+	return maskAll(s, found)
+}
+
+// maskAll masks every part of s that is one of found. Those that overlap become one.
+func maskAll(s string, found []string) string {
+	if len(found) == 0 {
+		return s
 	}
-	return s
+	var b strings.Builder
+	for start := 0; start < len(s); {
+		end := start
+		for i := start; i == start || i < end; i++ {
+			for _, f := range found {
+				if strings.HasPrefix(s[i:], f) {
+					end = max(end, i+len(f))
+				}
+			}
+		}
+		if end == start {
+			b.WriteByte(s[start])
+			end++
+		} else {
+			b.WriteString(Value(s[start:end]))
+		}
+		start = end
+	}
+	return b.String()
 }
 
 // Endpoint names a URL without its user, password and query, or a key in its path.

@@ -4,6 +4,7 @@ package scrub
 
 import (
 	"bytes"
+	"cmp"
 	"slices"
 	"strings"
 	"sync"
@@ -28,34 +29,31 @@ type Set struct {
 	list atomic.Pointer[list]
 }
 
-type list struct {
-	secrets []secret.Value
-	// escapable is true if a secret has a character with a short escape, such as \n.
-	escapable bool
-}
-
 // Add adds a secret, and each line of one that has several. None is ever removed.
 func (s *Set) Add(v secret.Value) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	next := s.load()
-	whole := strings.TrimSpace(v.Reveal())
-	for _, text := range append(strings.Split(whole, "\n"), whole) {
-		part := secret.New(strings.TrimSpace(text))
-		if len(part.Reveal()) >= MinLength && !slices.ContainsFunc(next.secrets, part.Equal) {
-			next.secrets = append(slices.Clip(next.secrets), part)
-			next.escapable = next.escapable || strings.ContainsAny(text, "\"\\/\b\f\n\r\t")
+	had := s.load().secrets
+	next := slices.Clip(had)
+	for _, text := range append(strings.Split(v.Reveal(), "\n"), v.Reveal()) {
+		// White space around a secret is often lost on its way, so it is no part of it.
+		if trimmed := strings.TrimSpace(text); len(trimmed) >= MinLength {
+			text = trimmed
+		} else if trimmed == "" || text != v.Reveal() {
+			continue
+		}
+		if part := secret.New(text); len(text) >= MinLength && !slices.ContainsFunc(next, part.Equal) {
+			next = append(next, part)
 		}
 	}
-	s.list.Store(&next)
+	if len(next) > len(had) {
+		s.list.Store(newList(next))
+	}
 }
 
-func (s *Set) load() list {
-	if l := s.list.Load(); l != nil {
-		return *l
-	}
-	return list{}
-}
+var none list
+
+func (s *Set) load() *list { return cmp.Or(s.list.Load(), &none) }
 
 // Text returns text with each secret replaced by a mask.
 func (s *Set) Text(text string) string {
@@ -79,8 +77,9 @@ func (s *Set) JSON(data []byte) []byte {
 			out = append(out, token...)
 		case token[0] == '"':
 			// Search the decoded text, so that no mask begins or ends inside an escape.
-			text, origin := unescape(token[1 : n-1])
-			out = append(append(append(out, '"'), mask(token[1:n-1], origin.spans(l.find(text, maxNesting-1)))...), '"')
+			inner := token[1 : n-1]
+			found := sourceSpans(inner, l.find(unescape(inner, nil), maxNesting-1))
+			out = append(append(append(out, '"'), mask(inner, found)...), token[n-1])
 		case len(l.find(token, 0)) > 0:
 			out = append(out, `"`+secret.Mask+`"`...)
 		default:
@@ -107,48 +106,23 @@ func tokenLength(data []byte) int {
 	return len(data)
 }
 
-// A span is the bytes from start up to end.
-type span struct{ start, end int }
-
-// find returns where secrets stand in data, under up to depth layers of escaping.
-func (l list) find(data []byte, depth int) []span {
-	var found []span
-	for _, v := range l.secrets {
-		needle := []byte(v.Reveal())
-		for at := 0; ; at++ {
-			i := bytes.Index(data[at:], needle)
-			if i < 0 {
-				break
-			}
-			at += i
-			found = append(found, span{at, at + len(needle)})
-		}
-	}
-	if depth > 0 && l.mayHide(data) {
-		if text, origin := unescape(data); len(text) < len(data) {
-			found = append(found, origin.spans(l.find(text, depth-1))...)
-		}
-	}
-	return found
-}
-
-func (l list) mayHide(data []byte) bool {
-	return len(l.secrets) > 0 && bytes.IndexByte(data, '\\') >= 0 && (l.escapable || bytes.Contains(data, []byte(`\u`)))
-}
-
 // mask replaces each run of overlapping spans by one mask.
 func mask(data []byte, spans []span) []byte {
 	if len(spans) == 0 {
 		return data
 	}
+	out, done := appendMasked(nil, data, spans, 0)
+	return append(out, data[done:]...)
+}
+
+// appendMasked appends data from done to the end of the last span, masked, and returns that end.
+func appendMasked(out, data []byte, spans []span, done int) ([]byte, int) {
 	slices.SortFunc(spans, func(a, b span) int { return a.start - b.start })
-	var out []byte
-	done := 0
 	for _, s := range spans {
 		if s.start >= done {
 			out = append(append(out, data[done:s.start]...), secret.Mask...)
 		}
 		done = max(done, s.end)
 	}
-	return append(out, data[done:]...)
+	return out, done
 }

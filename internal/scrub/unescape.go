@@ -10,30 +10,36 @@ import (
 )
 
 // An origin maps offsets in decoded text back to the text it was decoded from.
-// It has one entry for each escape, with the offsets just after it.
-type origin []struct{ decoded, source int }
+type origin []step
 
-// unescape decodes the JSON escapes in data, and leaves any other backslash alone.
-func unescape(data []byte) ([]byte, origin) {
-	var o origin
+// A step is where one escape stands in the source, and what it gave in the decoded text.
+type step struct{ source, decoded span }
+
+// unescape decodes the JSON escapes in data, and leaves any other backslash
+// alone. It notes each in o, unless that is nil.
+func unescape(data []byte, o *origin) []byte {
+	if bytes.IndexByte(data, '\\') < 0 {
+		return data
+	}
 	text := make([]byte, 0, len(data))
 	for at := 0; ; {
 		i := bytes.IndexByte(data[at:], '\\')
 		if i < 0 {
-			return append(text, data[at:]...), o
+			return append(text, data[at:]...)
 		}
 		r, n := escape(data[at+i:])
 		text = utf8.AppendRune(append(text, data[at:at+i]...), r)
-		at += i + n
-		o = append(o, struct{ decoded, source int }{len(text), at})
+		if at += i + n; o != nil {
+			*o = append(*o, step{span{at - n, at}, span{len(text) - len(string(r)), len(text)}})
+		}
 	}
 }
 
 // escape decodes the escape that data begins with, and returns its length.
 func escape(data []byte) (rune, int) {
 	if len(data) > 1 {
-		if i := strings.IndexByte(`"\/bfnrt`, data[1]); i >= 0 {
-			return rune("\"\\/\b\f\n\r\t"[i]), 2
+		if i := strings.IndexByte(escapeLetters, data[1]); i >= 0 {
+			return rune(escapedChars[i]), 2
 		}
 	}
 	r, ok := codeUnit(data)
@@ -54,18 +60,28 @@ func codeUnit(data []byte) (rune, bool) {
 	return rune(n), err == nil
 }
 
-// spans translates spans of the decoded text, in place.
-func (o origin) spans(spans []span) []span {
+// sourceSpans translates spans of what source decodes to, in place. None begins or ends inside an escape.
+func sourceSpans(source []byte, spans []span) []span {
+	if len(spans) == 0 {
+		return nil
+	}
+	var o origin
+	unescape(source, &o)
 	for i, s := range spans {
-		spans[i] = span{o.offset(s.start), o.offset(s.end)}
+		spans[i] = span{o.source(s.start).start, o.source(s.end - 1).end}
 	}
 	return spans
 }
 
-func (o origin) offset(decoded int) int {
-	i := sort.Search(len(o), func(i int) bool { return o[i].decoded > decoded })
-	if i == 0 {
-		return decoded
+// source returns what the decoded byte at an offset came from.
+func (o origin) source(offset int) span {
+	i := sort.Search(len(o), func(i int) bool { return o[i].decoded.start > offset })
+	switch {
+	case i == 0:
+	case offset < o[i-1].decoded.end:
+		return o[i-1].source
+	default:
+		offset += o[i-1].source.end - o[i-1].decoded.end
 	}
-	return o[i-1].source + decoded - o[i-1].decoded
+	return span{offset, offset + 1}
 }

@@ -3,6 +3,7 @@ package scrub
 import (
 	"bytes"
 	"io"
+	"slices"
 	"sync"
 )
 
@@ -14,6 +15,8 @@ type Writer struct {
 
 	mu   sync.Mutex
 	held []byte
+	// masked is how much of held belongs to a secret whose mask has been written.
+	masked int
 }
 
 // Writer returns a Writer to out. Flush it when the stream has ended.
@@ -28,7 +31,11 @@ func (w *Writer) Write(p []byte) (int, error) {
 	cut := bytes.LastIndexByte(w.held, '\n') + 1
 	l := w.set.load()
 	if reach := l.reach(); len(w.held)-cut > 2*reach {
+		// Not inside an escape, or what follows would decode otherwise.
 		cut = len(w.held) - reach
+		for floor := cut - reach; cut > floor && bytes.IndexByte(w.held[max(0, cut-len(`\u000`)):cut], '\\') >= 0; {
+			cut--
+		}
 	}
 	w.pass(l, cut)
 	return len(p), nil
@@ -41,25 +48,24 @@ func (w *Writer) Flush() {
 	w.pass(w.set.load(), len(w.held))
 }
 
-// pass sends on the first cut bytes, and the rest of a secret that begins in them.
-func (w *Writer) pass(l list, cut int) {
+// pass sends on the first cut bytes. The rest of a secret that begins in them
+// stays held, since another may begin inside it.
+func (w *Writer) pass(l *list, cut int) {
 	if cut == 0 {
 		return
 	}
-	var spans []span
-	end := cut
-	for _, s := range l.find(w.held, maxNesting) {
-		if s.start < cut {
-			spans, end = append(spans, s), max(end, s.end)
-		}
+	spans := slices.DeleteFunc(l.find(w.held, maxNesting), func(s span) bool { return s.start >= cut })
+	out, end := appendMasked(nil, w.held, spans, w.masked)
+	if end < cut {
+		out = append(out, w.held[end:cut]...)
 	}
-	_, _ = w.out.Write(mask(w.held[:end], spans))
-	w.held = bytes.Clone(w.held[end:])
+	_, _ = w.out.Write(out)
+	w.held, w.masked = bytes.Clone(w.held[cut:]), max(0, end-cut)
 }
 
 // reach is the most that one secret can take up: each byte written as \u00XX,
 // and that escaped twice more.
-func (l list) reach() int {
+func (l *list) reach() int {
 	longest := 512
 	for _, v := range l.secrets {
 		longest = max(longest, len(v.Reveal()))

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -30,6 +32,11 @@ func Mirrors(schema Object) ([]Mirror, error) {
 	var found []Mirror
 	var walk func(schema Object, path []string) error
 	walk = func(schema Object, path []string) error {
+		for _, keyword := range schema {
+			if slices.Contains(subschemas, string(keyword.Name)) && annotation.Match(keyword.Value) {
+				return fmt.Errorf(`x-mcp-header is under %q, and may only be on a chain of "properties"`, keyword.Name)
+			}
+		}
 		for _, p := range schema.Object("properties") {
 			if !strings.Contains(string(p.Value), "x-mcp-header") {
 				continue
@@ -57,6 +64,15 @@ func Mirrors(schema Object) ([]Mirror, error) {
 
 const maxMirrorDepth = 32
 
+var (
+	// subschemas are the keywords whose schemas describe no one argument.
+	subschemas = []string{
+		"items", "prefixItems", "contains", "oneOf", "anyOf", "allOf", "not", "if", "then", "else",
+		"$defs", "definitions", "additionalProperties", "patternProperties", "dependentSchemas",
+	}
+	annotation = regexp.MustCompile(`"x-mcp-header"\s*:\s*"`)
+)
+
 func (m Mirror) check(typ string, earlier []Mirror) error {
 	notToken := func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune(`"(),/:;<=>?@[\]{}`, r) }
 	if m.Header == headerParam || strings.ContainsFunc(m.Header, notToken) {
@@ -73,15 +89,19 @@ func (m Mirror) check(typ string, earlier []Mirror) error {
 	return nil
 }
 
-// value returns the mirrored argument as header text, if the call has it.
-func (m Mirror) value(params Object) (string, bool) {
+// raw returns the mirrored argument, or nil.
+func (m Mirror) raw(params Object) []byte {
 	o := params.Object("arguments")
 	for _, name := range m.Path[:len(m.Path)-1] {
 		o = o.Object(name)
 	}
-	name := m.Path[len(m.Path)-1]
-	switch raw := o.Get(name); {
-	case !o.Has(name) || raw[0] == '{' || raw[0] == '[':
+	return o.Get(m.Path[len(m.Path)-1])
+}
+
+// headerText returns an argument as header text, if a header can hold it.
+func headerText(raw []byte) (string, bool) {
+	switch {
+	case len(raw) == 0 || raw[0] == 'n' || raw[0] == '{' || raw[0] == '[':
 		return "", false
 	case raw[0] == '"':
 		return Unquote(raw), true
@@ -116,7 +136,7 @@ func SetHeaders(h http.Header, m Message, mirrors []Mirror) {
 		h.Set(HeaderName, encodeHeader(name))
 	}
 	for _, mirror := range mirrors {
-		if v, ok := mirror.value(m.Body); ok {
+		if v, ok := headerText(mirror.raw(m.Body)); ok {
 			h.Set(mirror.Header, encodeHeader(v))
 		}
 	}
@@ -136,9 +156,11 @@ func CheckHeaders(h http.Header, m Message) error {
 // CheckMirrors fails if an Mcp-Param header disagrees with a modern tool call.
 func CheckMirrors(h http.Header, params Object, mirrors []Mirror) error {
 	for _, m := range mirrors {
-		want, given := m.value(params)
-		values := h[m.Header]
-		if given != (len(values) > 0) || given && decodeHeader(values[0]) != want && plainNumber(values[0]) != want {
+		raw, values := m.raw(params), h[m.Header]
+		want, given := headerText(raw)
+		agrees := !given && len(values) == 0 ||
+			given && len(values) == 1 && (decodeHeader(values[0]) == want || raw[0] != '"' && plainNumber(values[0]) == want)
+		if !agrees {
 			return fmt.Errorf("the %s header does not match the argument %q", m.Header, strings.Join(m.Path, "."))
 		}
 	}
