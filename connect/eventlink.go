@@ -94,7 +94,7 @@ func (l eventLink) post(ctx context.Context, s *session, body []byte, attempt *n
 	if x.target, err = g.target.At(s.inbox); err != nil {
 		return err
 	}
-	resp, err := l.do(ctx, x) //nolint:bodyclose // discard closes it
+	resp, err := l.do(ctx, x)
 	if err == nil {
 		discard(resp)
 		return nil

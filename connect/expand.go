@@ -1,9 +1,11 @@
 package connect
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"net/url"
 	"slices"
 	"strings"
@@ -148,7 +150,7 @@ func (c *Conn) give(name, value string) {
 
 func (c *Conn) classify(g named) {
 	if redact.Name(g.name) || slices.ContainsFunc(c.instance().Entry.Secrets, func(s string) bool { return strings.EqualFold(s, g.name) }) {
-		c.hide(g.value.Reveal())
+		c.hideNamed(g.name, g.value.Reveal())
 	}
 }
 
@@ -157,6 +159,19 @@ func (c *Conn) hide(value string) {
 	c.secrets.Add(secret.New(value))
 	if parts := strings.Fields(value); len(parts) == 2 {
 		c.secrets.Add(secret.New(parts[1]))
+	}
+}
+
+// hideNamed is hide for a header's value. The parts of a cookie or of basic
+// credentials are secrets too.
+func (c *Conn) hideNamed(name, value string) {
+	c.hide(value)
+	carrier := http.Request{Header: http.Header{http.CanonicalHeaderKey(name): {value}}}
+	if user, password, ok := carrier.BasicAuth(); ok {
+		c.hide(cmp.Or(password, user))
+	}
+	for _, cookie := range carrier.Cookies() {
+		c.hide(cookie.Value)
 	}
 }
 

@@ -134,8 +134,8 @@ func (p *helper) exec() (credential.Credential, error) {
 	if err != nil {
 		return credential.Credential{}, fmt.Errorf(`the "headersHelper" %w: the user can run it by hand to see why`, err)
 	}
-	for _, value := range headers {
-		c.hide(value)
+	for name, value := range headers {
+		c.hideNamed(name, value)
 	}
 	bound, err := p.target.Bind(headers)
 	if err != nil {

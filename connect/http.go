@@ -251,7 +251,7 @@ func readBody(resp *http.Response, limit int) ([]byte, error) {
 	}
 	data, err := io.ReadAll(io.LimitReader(resp.Body, int64(limit)+1))
 	if len(data) > limit {
-		return nil, &wire.TooLongError{Size: len(data), Limit: limit}
+		return nil, &wire.TooLongError{Limit: limit}
 	}
 	return data, err
 }

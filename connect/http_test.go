@@ -17,7 +17,9 @@ import (
 
 	"github.com/mcplace/mcplace/connect"
 	"github.com/mcplace/mcplace/internal/testserver"
+	"github.com/mcplace/mcplace/lease"
 	"github.com/mcplace/mcplace/lease/secret"
+	"github.com/mcplace/mcplace/placement"
 	"github.com/mcplace/mcplace/placement/config"
 )
 
@@ -157,4 +159,29 @@ func TestHTTPCancelReachesTheServer(t *testing.T) {
 
 func sessionVars(name, value string) map[string]secret.Value {
 	return map[string]secret.Value{name: secret.New(value)}
+}
+
+func BenchmarkHTTPCall(b *testing.B) {
+	for _, size := range []int{100, 1 << 20} {
+		b.Run(fmt.Sprint(size), func(b *testing.B) {
+			m, result := &mock{}, textJSON(strings.Repeat("x", size))
+			m.on(func(w http.ResponseWriter, r *posted) bool {
+				return r.name == "a" && respond(w, 200, asJSON, r.answer(result))
+			})
+			s := httptest.NewServer(m)
+			defer s.Close()
+			entry := config.Server{URL: s.URL, Headers: map[string]string{"Authorization": "Bearer 0123456789abcdef"}}
+			c, err := direct().Start(b.Context(), place(entry, lease.Location{Env: lease.Host, Cwd: "/"}, placement.Fleet{Home: "/"}), nil)
+			if err != nil {
+				b.Fatal(err)
+			}
+			defer func() { _, _ = c.Stop(b.Context()) }()
+			b.ReportAllocs()
+			for req := toolCall("a", testserver.Args{}); b.Loop(); {
+				if _, err := c.Call(b.Context(), req, connect.Once); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
+	}
 }

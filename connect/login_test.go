@@ -206,6 +206,16 @@ func TestFailedRefresh(t *testing.T) {
 	start(t, p.process(), p.in, nil)
 }
 
+func TestServerThatRefusesFreshTokensWaitsForALogin(t *testing.T) {
+	t.Parallel()
+	s := authtest.New(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusUnauthorized) }), authtest.Options{})
+	p := protected{s, onHost(t, config.Server{URL: s.URL}), t.TempDir()}
+	p.login(t)
+	_, err := p.process().Start(t.Context(), p.in, nil)
+	wantSignIn(t, err)
+	wantError(t, err, "even a fresh credential")
+}
+
 func TestExpiredLoginWithoutRefreshToken(t *testing.T) {
 	t.Parallel()
 	p := protect(t, "legacy", authtest.Options{NoRefresh: true})

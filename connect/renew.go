@@ -20,7 +20,8 @@ import (
 type renewal struct {
 	mu      sync.Mutex
 	running atomic.Pointer[renewing]
-	brief   int // sessions in a row that ended soon after they began
+	brief   int  // sessions in a row that ended soon after they began
+	minding bool // a goroutine keeps trying
 }
 
 type renewing struct {
@@ -47,12 +48,22 @@ func (c *Conn) forget(s *session) {
 	if r.brief++; time.Since(s.opened) > maxBackoff {
 		r.brief = 0
 	}
-	failures := r.brief
-	c.client.spawn(func() {
-		for ; rest(c.life, backoff(failures)) && c.peer.Load() == p; failures++ {
-			_, _ = c.ready(c.life)
-		}
-	})
+	if failures := r.brief; !r.minding {
+		r.minding = true
+		c.client.spawn(func() { c.keepRenewing(failures) })
+	}
+}
+
+// keepRenewing tries until the connection has a session again.
+func (c *Conn) keepRenewing(failures int) {
+	r := &c.renewal
+	for lost := true; lost && rest(c.life, backoff(failures)); failures++ {
+		_, _ = c.ready(c.life)
+		r.mu.Lock()
+		lost = c.peer.Load().session.life.Err() != nil
+		r.minding = lost
+		r.mu.Unlock()
+	}
 }
 
 // ready returns the peer to write a request for, after a new handshake if its session has ended.

@@ -155,7 +155,7 @@ func (l *streamable) send(ctx context.Context, m wire.Message) error {
 		l.endIfSignedOut(err)
 		return err
 	}
-	resp, err := l.post(ctx, p, m, exchange{grant: g, body: m.JSON()}) //nolint:bodyclose // discard closes it
+	resp, err := l.post(ctx, p, m, exchange{grant: g, body: m.JSON()})
 	if err != nil {
 		l.endIfSignedOut(err)
 		return err
@@ -169,7 +169,11 @@ func (l *streamable) send(ctx context.Context, m wire.Message) error {
 func (l *streamable) stop(ctx context.Context, grace time.Duration) (bool, error) {
 	bounded, cancel := context.WithTimeout(ctx, min(grace, farewellPatience))
 	defer cancel()
-	l.farewell(bounded, l.conn.peer.Load())
+	l.spawn(func() {
+		defer cancel()
+		l.farewell(bounded, l.conn.peer.Load())
+	})
+	<-bounded.Done()
 	l.close(ctx)
 	return false, nil
 }

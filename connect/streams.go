@@ -13,6 +13,7 @@ import (
 
 	"github.com/mcplace/mcplace/internal/sse"
 	"github.com/mcplace/mcplace/internal/wire"
+	"github.com/mcplace/mcplace/placement/reconcile"
 )
 
 const (
@@ -143,7 +144,7 @@ func (l *streamable) keepWatching(p *peer, tried func()) {
 	for failures, again := 0, false; ; failures, again = failures+1, true {
 		body, err := l.open(ctx, p, at)
 		tried()
-		switch l.endIfSignedOut(err); {
+		switch {
 		case err == nil:
 			if offered = true; again && at.id == "" { // changes may have been missed
 				l.conn.markStale(func(listKind) bool { return true })
@@ -156,8 +157,10 @@ func (l *streamable) keepWatching(p *peer, tried func()) {
 			at.id = "" // it may be only the events that are gone
 		case mayBeForgotten(err) && offered && p.session.id != "":
 			l.conn.forget(p.session)
-		case errors.Is(err, errNoEndpoint) && !offered:
-			return // the server has no such stream
+		case !offered && (errors.Is(err, errNoEndpoint) || errors.Is(err, reconcile.ErrSignIn)):
+			return // the server has no such stream, or not for us
+		default:
+			l.endIfSignedOut(err)
 		}
 		if !rest(ctx, max(at.retry, backoff(failures))) {
 			return

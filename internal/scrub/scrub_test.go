@@ -112,7 +112,7 @@ func FuzzPlanted(f *testing.F) {
 	f.Add("tab\tand\x01control", "", "\"", uint8(0b111110), uint16(1))
 	f.Fuzz(func(t *testing.T, key, before, after string, layers uint8, cut uint16) {
 		key = strings.TrimSpace(key)
-		if len(key) < MinLength || !utf8.ValidString(key+before+after) || !utf8.ValidString(key) || strings.ContainsAny(key, "[]") || strings.Contains(secret.Mask, key) {
+		if len(key) < MinLength || !utf8.ValidString(key+before+after) || !utf8.ValidString(key) || strings.ContainsAny(key, "[]") || key == "redacted" {
 			return
 		}
 		s, text, depth := setOf(key), before+key+after, 0

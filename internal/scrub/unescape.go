@@ -2,8 +2,8 @@ package scrub
 
 import (
 	"bytes"
+	"encoding/hex"
 	"sort"
-	"strconv"
 	"strings"
 	"unicode/utf16"
 	"unicode/utf8"
@@ -56,8 +56,9 @@ func codeUnit(data []byte) (rune, bool) {
 	if len(data) < 6 || data[0] != '\\' || data[1] != 'u' {
 		return 0, false
 	}
-	n, err := strconv.ParseUint(string(data[2:6]), 16, 16)
-	return rune(n), err == nil
+	var unit [2]byte
+	_, err := hex.Decode(unit[:], data[2:6])
+	return rune(unit[0])<<8 | rune(unit[1]), err == nil
 }
 
 // sourceSpans translates spans of what source decodes to, in place. None begins or ends inside an escape.

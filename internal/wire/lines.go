@@ -13,13 +13,18 @@ import (
 
 // A TooLongError reports a line past the limit. The line was skipped.
 type TooLongError struct {
+	// Size is 0 if the message was not read to its end.
 	Size, Limit int
 	// ID is the numeric id of the answer that the line held, if it could be told.
 	ID []byte
 }
 
 func (e *TooLongError) Error() string {
-	return fmt.Sprintf("a message of %d bytes is over the limit of %d: ask for less, or raise limits.maxMessageBytes", e.Size, e.Limit)
+	size := ""
+	if e.Size > 0 {
+		size = fmt.Sprintf(" of %d bytes", e.Size)
+	}
+	return fmt.Sprintf("a message%s is over the limit of %d: ask for less, or raise limits.maxMessageBytes", size, e.Limit)
 }
 
 // A LineReader reads newline-delimited messages in bounded memory.

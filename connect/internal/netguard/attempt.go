@@ -3,7 +3,6 @@ package netguard
 import (
 	"bytes"
 	"crypto/tls"
-	"errors"
 	"io"
 	"net/http"
 	"net/http/httptrace"
@@ -12,8 +11,6 @@ import (
 
 // maxStale bounds the dead connections that one request may be handed from the pool.
 const maxStale = 8
-
-var errWithdrawn = errors.New("the request was withdrawn")
 
 // An Attempt sends one request at most once, and knows whether any of it left.
 // The zero Attempt is ready.
@@ -38,17 +35,22 @@ func (a *Attempt) Withdraw() (sent bool) {
 // so it cannot replay the request. Only if a pooled connection turns out to be
 // dead before a byte has left on it is another one tried.
 func (a *Attempt) Send(t *Transport, req *http.Request, body []byte) (*http.Response, error) {
-	ctx := httptrace.WithClientTrace(req.Context(), &httptrace.ClientTrace{
-		GotConn:          a.gotConn,
-		WroteHeaderField: func(string, []string) { a.begin() },
-	})
 	for stale := 0; ; stale++ {
-		try := req.WithContext(ctx)
+		content := bytes.NewReader(body)
+		try := req.WithContext(httptrace.WithClientTrace(req.Context(), &httptrace.ClientTrace{
+			GotConn: a.gotConn,
+			// This runs on the goroutine that goes on to write the body.
+			WroteHeaderField: func(string, []string) {
+				if !a.begin() {
+					content.Reset(nil)
+				}
+			},
+		}))
 		if len(body) > 0 {
-			try.Body, try.GetBody, try.ContentLength = &gate{attempt: a, body: bytes.NewReader(body)}, nil, int64(len(body))
+			try.Body, try.GetBody, try.ContentLength = io.NopCloser(content), nil, int64(len(body))
 		}
 		resp, err := t.RoundTrip(try)
-		if err == nil || !a.unused() || ctx.Err() != nil || stale == maxStale {
+		if err == nil || !a.unused() || req.Context().Err() != nil || stale == maxStale {
 			return resp, err
 		}
 	}
@@ -87,18 +89,3 @@ func (a *Attempt) unused() bool {
 	a.begun, a.conn = false, nil
 	return a.reused && !a.withdrawn
 }
-
-// A gate is a request's body, which stays in once the attempt is withdrawn.
-type gate struct {
-	attempt *Attempt
-	body    io.Reader
-}
-
-func (g *gate) Read(p []byte) (int, error) {
-	if !g.attempt.begin() {
-		return 0, errWithdrawn
-	}
-	return g.body.Read(p)
-}
-
-func (*gate) Close() error { return nil }

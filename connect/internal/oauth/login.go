@@ -22,10 +22,11 @@ import (
 // with the page to visit, and waits on loopback for the browser to come back.
 func (s *Source) Login(ctx context.Context, open func(page string) error) error {
 	// A file that this release cannot read is not overwritten.
-	r, err := s.load()
+	_, err := s.load()
 	if err != nil {
 		return err
 	}
+	var r *record
 	if s.ClientCredentials {
 		r, err = s.clientToken(ctx)
 	} else {
