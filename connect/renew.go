@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/http"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -107,7 +108,7 @@ func (c *Conn) renew(old *peer) error {
 		greet = c.discover
 	}
 	p, err := greet(ctx)
-	if code := rpcCode(err); code == wire.CodeBadVersion || code == wire.CodeMethodNotFound {
+	if code := rpcCode(err); code == wire.CodeBadVersion || code == wire.CodeMethodNotFound || old.modern && statusOf(err) == http.StatusBadRequest {
 		c.end(fmt.Errorf("the server now speaks another protocol version: %w", startError(err)))
 	}
 	if err == nil && p.modern {

@@ -110,6 +110,31 @@ func TestRestartedServerGetsItsStateBack(t *testing.T) {
 	})
 }
 
+func TestServerOfAnotherEraEndsTheRun(t *testing.T) {
+	t.Parallel()
+	var handler atomic.Pointer[http.Handler]
+	modern, legacy := sdkHandler("modern", newSDK(t, "modern", "")), newMock(t)
+	handler.Store(new(http.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if readPosted(r).name == "bad" {
+			w.WriteHeader(http.StatusBadRequest)
+		} else {
+			modern.ServeHTTP(w, r)
+		}
+	}))))
+	url := serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { (*handler.Load()).ServeHTTP(w, r) }))
+	c := startURL(t, url)
+	wantError(t, tryTool(t, c, "bad"), "400") // this alone is no proof
+	call(t, c, "echo", testserver.Args{})
+
+	legacy.on(func(w http.ResponseWriter, r *posted) bool {
+		return r.name != "initialize" && r.Header.Get("Mcp-Session-Id") == "" && respond(w, 400, asJSON, r.failure(-32000, "not initialized"))
+	})
+	handler.Store(new(http.Handler(legacy)))
+	wantError(t, tryTool(t, c, "echo"), "400")
+	wantError(t, c.Wait(), "another protocol version")
+	call(t, startURL(t, url), "echo", testserver.Args{})
+}
+
 func TestLostSSEStreamFailsItsCallsAtOnce(t *testing.T) {
 	t.Parallel()
 	journal := filepath.Join(t.TempDir(), "journal")

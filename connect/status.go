@@ -21,6 +21,9 @@ var (
 	errStale = errors.New("the session with the server is being set up again")
 )
 
+// codeServerError is what legacy servers give a request that comes without a session.
+const codeServerError = -32000
+
 // A marked is an error that also is its mark, in the same words.
 type marked struct {
 	error
@@ -117,6 +120,13 @@ func mayBeForgotten(err error) bool {
 // namesSession reports whether a 400 or 404 is plainly about the session, and not the request.
 func (e *statusError) namesSession() bool {
 	return e.status == http.StatusNotFound && e.answer.Kind == 0 || strings.Contains(strings.ToLower(e.text), "session")
+}
+
+// refusesEra reports whether the server seems to have been replaced by one of the other era.
+func refusesEra(p *peer, err error) bool {
+	code := rpcCode(err)
+	legacy := statusOf(err) == http.StatusBadRequest && (code == 0 || code == codeServerError || code == wire.CodeInvalidRequest)
+	return code == wire.CodeBadVersion || p.modern && legacy
 }
 
 // forgotten ends s and returns the failure of the request that found it gone.

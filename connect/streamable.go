@@ -41,15 +41,23 @@ func (p *peer) header(accept string) http.Header {
 	return h
 }
 
+func (l *streamable) postHeader(p *peer, m wire.Message) http.Header {
+	h := p.header(typeJSON + ", " + typeEvents)
+	if p.modern {
+		wire.SetHeaders(h, m, l.mirrorsOf(m))
+	}
+	return h
+}
+
 // post sends one message to p.
 func (l *streamable) post(ctx context.Context, p *peer, m wire.Message, x exchange) (*http.Response, error) {
-	x.method, x.header = http.MethodPost, p.header(typeJSON+", "+typeEvents)
-	if p.modern {
-		wire.SetHeaders(x.header, m, l.mirrorsOf(m))
-	}
+	x.method, x.header = http.MethodPost, l.postHeader(p, m)
 	resp, err := l.do(ctx, x)
 	if err != nil && p.session != nil && p.session.id != "" && l.disowns(ctx, p, x, err) {
 		return nil, l.forgotten(p.session, err)
+	}
+	if p.session != nil && refusesEra(p, err) && (!p.modern || refusesEra(p, l.try(ctx, p, x.grant, "server/discover"))) {
+		l.conn.forget(p.session) // the new handshake fails, and ends the run
 	}
 	if statusOf(err) == http.StatusNotFound && m.Method == "tools/list" {
 		// Whatever its code, this must not read as a server without tools.
@@ -71,12 +79,18 @@ func (l *streamable) disowns(ctx context.Context, p *peer, x exchange, err error
 	} else if failed.namesSession() {
 		return true
 	}
-	x.body, x.attempt = l.conn.newCall(p, Request{Method: "ping"}, nil, nil).data, nil
-	resp, err := l.do(ctx, x)
+	err = l.try(ctx, p, x.grant, "ping")
+	return mayBeForgotten(err) && rpcCode(err) != wire.CodeMethodNotFound
+}
+
+// try sends p a harmless request, only to see its status.
+func (l *streamable) try(ctx context.Context, p *peer, g grant, method string) error {
+	call := l.conn.newCall(p, Request{Method: method}, nil, l.conn.ownMeta())
+	resp, err := l.do(ctx, exchange{grant: g, method: http.MethodPost, header: l.postHeader(p, call.msg), body: call.data})
 	if err == nil {
 		discard(resp)
 	}
-	return mayBeForgotten(err) && rpcCode(err) != wire.CodeMethodNotFound
+	return err
 }
 
 func (l *streamable) mirrorsOf(m wire.Message) []wire.Mirror {
@@ -105,7 +119,7 @@ func (l *streamable) request(_ context.Context, call *call) func() bool {
 			return err
 		}
 		if call.listens() && p.session != nil {
-			defer context.AfterFunc(p.session.life, func() { call.fail(errors.New("the server's URL has changed")) })()
+			defer context.AfterFunc(p.session.life, func() { call.fail(errStale) })()
 		}
 		resp, err := l.post(ctx, p, call.msg, exchange{grant: g, body: call.data, attempt: attempt})
 		if rpcCode(err) == wire.CodeHeaderMismatch {
