@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -11,11 +12,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/mcplace/mcplace/internal/sidecar"
+	"github.com/mcplace/mcplace/lease/secret"
 )
 
 func (a *app) serveCommand() *cobra.Command {
 	var opts sidecar.Options
-	var level, format string
+	var level, format, store string
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run the sidecar",
@@ -28,6 +30,10 @@ func (a *app) serveCommand() *cobra.Command {
 			if u, err := url.Parse(opts.Advertise); opts.Advertise != "" && (err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https") {
 				return usageError{errors.New("--advertise needs a URL such as https://node1.example:7400")}
 			}
+			opts.Store = secret.New(cmp.Or(store, os.Getenv("MCPLACE_STORE")))
+			if err := opts.CheckCluster(); err != nil {
+				return usageError{err}
+			}
 			return sidecar.Run(cmd.Context(), opts)
 		},
 	}
@@ -36,6 +42,8 @@ func (a *app) serveCommand() *cobra.Command {
 	flags.StringVar(&opts.Advertise, "advertise", "", "the `URL` that others reach this sidecar at (default its listening address)")
 	flags.StringVar(&opts.TLSCert, "tls-cert", "", "serve HTTPS with this certificate `file`")
 	flags.StringVar(&opts.TLSKey, "tls-key", "", "the certificate's key `file`")
+	flags.StringVar(&store, "store", "", "be one node of the cluster on this etcd, given as a `URL`: etcd://HOST:PORT,… (default $MCPLACE_STORE)")
+	flags.StringVar(&opts.TLSCA, "tls-ca", "", "trust the authorities in this `file` for other nodes' certificates (default the system's)")
 	flags.StringVar(&opts.Node, "node", "", "this sidecar's `name` (default the machine's)")
 	flags.StringVar(&level, "log-level", "info", "debug, info, warn or error")
 	flags.StringVar(&format, "log-format", "text", "text or json")

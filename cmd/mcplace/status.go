@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -50,15 +51,22 @@ func (a *app) statusCommand() *cobra.Command {
 func (a *app) printOverview(o overview) {
 	s := o.Sidecar
 	a.printf("sidecar %s, pid %d, up %s, %d sessions\n\n", plain(s.Node), s.PID, age(s.Started), s.Sessions)
+	withNode := func(node string, row ...string) []string {
+		if len(s.Nodes) == 0 {
+			return row
+		}
+		return slices.Insert(row, 4, node)
+	}
 	var rows [][]string
 	var notes []string
 	for _, in := range o.Instances {
-		rows = append(rows, []string{in.ID.Short(), in.Server, string(in.State), in.Slot().Scope(), in.RunsOn, count(in.PID), age(in.Since), strconv.Itoa(in.Calls)})
+		rows = append(rows, withNode(in.Node, in.ID.Short(), in.Server, string(in.State), in.Slot().Scope(), in.RunsOn, count(in.PID), age(in.Since), strconv.Itoa(in.Calls)))
 		for _, note := range instanceNotes(in) {
 			notes = append(notes, in.ID.Short()+" "+in.Server+": "+note)
 		}
 	}
-	a.printTable([]string{"ID", "SERVER", "STATE", "FOR", "RUNS ON", "PID", "SINCE", "CALLS"}, rows)
+	a.printTable(withNode("NODE", "ID", "SERVER", "STATE", "FOR", "RUNS ON", "PID", "SINCE", "CALLS"), rows)
+	notes = append(notes, nodeNotes(s)...)
 	for _, p := range s.Problems {
 		notes = append(notes, p.File+": "+string(p.Severity)+": "+p.String())
 	}
@@ -69,6 +77,27 @@ func (a *app) printOverview(o overview) {
 		a.printf("%s\n", plain(note))
 	}
 	printMore(o.Page)
+}
+
+func nodeNotes(s sidecar.Status) (notes []string) {
+	var others []string
+	for _, n := range s.Nodes {
+		if n.Name != s.Node {
+			others = append(others, n.Name+" ("+n.URL+")")
+		}
+		if !n.Reachable {
+			notes = append(notes, "node "+n.Name+" is unreachable, and its instances and sessions are left out: "+n.Error)
+		} else if n.Error != "" {
+			notes = append(notes, "node "+n.Name+": "+n.Error)
+		}
+		if n.ConfigDiffers {
+			notes = append(notes, "node "+n.Name+": its config differs from that of "+s.Node)
+		}
+	}
+	if len(s.Nodes) > 0 {
+		notes = slices.Insert(notes, 0, "other nodes: "+cmp.Or(strings.Join(others, ", "), "none"))
+	}
+	return notes
 }
 
 func instanceNotes(in operator.Instance) (notes []string) {

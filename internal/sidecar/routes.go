@@ -46,12 +46,13 @@ func (s *sidecar) routes(ctx context.Context) http.Handler {
 		mux.Handle(pattern, s.operatorOnly(h))
 	}
 	mux.Handle("/", httpapi.NoRoute(mux))
+	routes := s.clusterRoutes(mux)
 
 	return httpapi.Handler(func(w http.ResponseWriter, r *http.Request) error {
 		if err := origin.Check(r); err != nil {
 			return httpapi.Fail(http.StatusForbidden, "forbidden", err)
 		}
-		mux.ServeHTTP(w, r)
+		routes.ServeHTTP(w, r)
 		return nil
 	})
 }

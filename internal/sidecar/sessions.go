@@ -36,6 +36,8 @@ func (s *sidecar) put(w http.ResponseWriter, r *http.Request) error {
 	placed, ok := s.loop.Session(granted.Session)
 	if ok && placed.Nonce != granted.Nonce {
 		return storeError(fmt.Errorf("session %q was at once %w", granted.Session, lease.ErrSuperseded))
+	} else if !ok && s.cluster != nil {
+		return storeError(fmt.Errorf("session %q was at once released, or leased through another node", granted.Session))
 	}
 	grant := sessionapi.Grant{Token: s.tokens.session(granted), Expires: granted.Expires, Locations: []sessionapi.Location{}}
 	base := cmp.Or(s.url, s.scheme()+r.Host) + "/v1/sessions/" + httpapi.Segment(granted.Session) + "/mcp/"

@@ -18,11 +18,13 @@ import (
 	"time"
 
 	"github.com/mcplace/mcplace/connect"
+	"github.com/mcplace/mcplace/internal/cluster"
 	"github.com/mcplace/mcplace/internal/operator"
 	"github.com/mcplace/mcplace/internal/origin"
 	"github.com/mcplace/mcplace/internal/paths"
 	"github.com/mcplace/mcplace/internal/sessionapi"
 	"github.com/mcplace/mcplace/lease"
+	"github.com/mcplace/mcplace/lease/secret"
 	"github.com/mcplace/mcplace/mcpadapter"
 	"github.com/mcplace/mcplace/placement/reconcile"
 )
@@ -42,6 +44,10 @@ type Options struct {
 	// Advertise is the URL that others reach this sidecar at, if not its listening address.
 	Advertise       string
 	TLSCert, TLSKey string
+	// Store, if set, is the address of the etcd that makes this sidecar one of a cluster.
+	Store secret.Value
+	// TLSCA is a file of the authorities to trust for other nodes, in place of the system's.
+	TLSCA string
 	// Node names this sidecar. Empty means the machine's name.
 	Node   string
 	Logger *slog.Logger
@@ -65,6 +71,8 @@ type sidecar struct {
 	op      *operator.Operator
 	// scope answers for instances and sessions.
 	scope operator.Scope
+	// cluster is nil for a single sidecar.
+	cluster *cluster.Node
 }
 
 // Run serves until ctx ends, and then stops every instance.
@@ -90,6 +98,11 @@ func Run(ctx context.Context, opts Options) (err error) {
 		return err
 	}
 	defer listener.Close()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	if err := s.join(ctx, stop); err != nil {
+		return err
+	}
 	if err := s.assemble(ctx); err != nil {
 		return err
 	}
@@ -100,7 +113,10 @@ func (s *sidecar) onClose(f func() error) { s.closers = append(s.closers, f) }
 
 // assemble makes the same calls as a program that embeds the library.
 func (s *sidecar) assemble(ctx context.Context) error {
-	stops := s.state.db.Bucket("stops")
+	var stops, approvals mcpadapter.Storage = s.state.db.Bucket("stops"), s.state.db.Bucket("approvals")
+	if s.cluster != nil {
+		stops, approvals = s.cluster.Stops(), s.cluster.Approvals()
+	}
 	stopped, err := operator.Stopped(ctx, stops)
 	if err != nil {
 		return err
@@ -108,21 +124,28 @@ func (s *sidecar) assemble(ctx context.Context) error {
 	s.store, s.tokens, s.metrics = s.state.leases, newTokens(s.state.key), newMetrics(s)
 
 	connector := connect.New(connect.Options{Logger: s.log})
-	s.loop = reconcile.New(s.store, connector, reconcile.Options{Config: s.files.config, Envs: s.files.envs, Stopped: stopped, Logger: s.log})
+	var driver reconcile.Driver[*connect.Conn] = connector
+	if s.cluster != nil {
+		s.store, s.tokens, driver = s.cluster.Store(), newTokens(s.cluster.TokenKey()), s.cluster.Driver(connector)
+	}
+	s.loop = reconcile.New(s.store, driver, reconcile.Options{Config: s.files.config, Envs: s.files.envs, Stopped: stopped, Logger: s.log})
 	s.onClose(func() error {
 		ctx, cancel := context.WithTimeout(context.Background(), stopTime)
 		defer cancel()
 		return s.loop.Shutdown(ctx)
 	})
 	s.adapter, err = mcpadapter.New(ctx, s.loop, mcpadapter.Options{
-		Approvals: s.state.db.Bucket("approvals"), Catalogs: s.state.db.Bucket("catalogs"), OnCall: s.metrics.observe, Logger: s.log,
+		Approvals: approvals, Catalogs: s.state.db.Bucket("catalogs"), OnCall: s.metrics.observe, Logger: s.log,
 	})
 	if err != nil {
 		return err
 	}
 	s.onClose(s.adapter.Close)
 	s.op = &operator.Operator{Node: s.opts.Node, Store: s.store, Loop: s.loop, Connector: connector, Adapter: s.adapter, Stops: stops}
-	s.scope = s.op
+	if s.scope = s.op; s.cluster != nil {
+		s.cluster.Attach(s.op)
+		s.scope = s.cluster.Scope()
+	}
 	return s.loop.Sync(ctx, 0)
 }
 

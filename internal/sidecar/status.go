@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/mcplace/mcplace/internal/operator"
@@ -23,13 +24,21 @@ type Status struct {
 	Envs     string        `json:"envs"`
 	Sessions int           `json:"sessions"`
 	Problems []FileProblem `json:"problems"`
+	// Nodes are those of the cluster, this one included. A single sidecar has none.
+	Nodes []NodeStatus `json:"nodes,omitempty"`
 }
 
 func (s *sidecar) status(ctx context.Context, _ struct{}) (Status, error) {
+	var nodes []NodeStatus
+	var wg sync.WaitGroup
+	if s.cluster != nil {
+		wg.Go(func() { nodes = s.cluster.Nodes(ctx) })
+	}
 	sessions, err := s.scope.Sessions(ctx, operator.SessionFilter{Paging: operator.Paging{Limit: 1}})
+	wg.Wait()
 	return Status{
 		Version: version.String(), Node: s.opts.Node, PID: os.Getpid(), Started: s.started,
-		Config: s.opts.Config, Envs: s.opts.Envs, Sessions: sessions.Total, Problems: s.files.problems(),
+		Config: s.opts.Config, Envs: s.opts.Envs, Sessions: sessions.Total, Problems: s.files.problems(), Nodes: nodes,
 	}, err
 }
 

@@ -1,0 +1,209 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc"
+)
+
+const (
+	// leaseTime is how long etcd keeps a node's keys after its last renewal.
+	leaseTime = 7 * time.Second
+	// holdTime is how long the node counts on them, from before it sent that
+	// renewal. The rest is for its programs to die in.
+	holdTime = leaseTime - 1500*time.Millisecond
+	// renewEvery is the time between renewals, and renewTime the wait for an answer.
+	renewEvery, renewTime = time.Second, 1500 * time.Millisecond
+	retryTime             = 200 * time.Millisecond
+)
+
+var errNameTaken = errors.New("give each node its own --node")
+
+// A term is one unbroken membership: one etcd lease, for as long as it is surely alive.
+type term struct {
+	lease clientv3.LeaseID
+	life  context.Context
+	end   context.CancelFunc
+	until atomic.Pointer[time.Time]
+}
+
+// holds reports whether the term lasts. It asks the wall clock too, because
+// timers stand still while the machine is suspended.
+func (t *term) holds() bool {
+	if now, until := time.Now(), *t.until.Load(); !now.Before(until) || !now.Round(0).Before(until.Round(0)) {
+		t.end()
+	}
+	return t.life.Err() == nil
+}
+
+// enter begins the first term.
+func (n *Node) enter(ctx context.Context) error {
+	// If the name's holder does not answer, it is alive only if it outlasts its lease.
+	giveUp := time.Now().Add(leaseTime + 3*time.Second)
+	for first := true; ; first = false {
+		err := n.register(ctx, clientv3.NoLease)
+		if !errors.Is(err, errNameTaken) || time.Now().After(giveUp) {
+			return err
+		}
+		if holder := n.view.Load().nodes[n.opts.Name]; first && holder != nil {
+			if holder.URL != n.opts.URL && n.ping(ctx, holder) == nil {
+				return err
+			}
+			n.log.Info("waiting for the registration of an earlier node of this name to expire", "node", n.opts.Name)
+		}
+		if !rest(ctx, 2*retryTime) {
+			return context.Cause(ctx)
+		}
+	}
+}
+
+// register begins a term. It moves the node's key over from the lease of the
+// last one, if that is still there, and ends that lease.
+func (n *Node) register(ctx context.Context, last clientv3.LeaseID) error {
+	ctx, cancel := bounded(ctx)
+	defer cancel()
+	sent := time.Now()
+	grant, err := n.etcd.Grant(ctx, int64(leaseTime/time.Second))
+	if err != nil {
+		return unreachable(err)
+	}
+	key := n.root + nodesDir + n.opts.Name
+	put := clientv3.OpPut(key, n.registration(), clientv3.WithLease(grant.ID))
+	resp, err := n.etcd.Txn(ctx).If(absent(key)).Then(put).Else(
+		clientv3.OpTxn([]clientv3.Cmp{onLease(key, last)}, []clientv3.Op{put}, []clientv3.Op{clientv3.OpGet(key)}),
+	).Commit()
+	if err != nil {
+		n.revoke(grant.ID)
+		return unreachable(err)
+	}
+	if !resp.Succeeded && !resp.Responses[0].GetResponseTxn().Succeeded {
+		n.revoke(grant.ID)
+		var holder storedNode
+		if err := decode(key, resp.Responses[0].GetResponseTxn().Responses[0].GetResponseRange().Kvs[0].Value, &holder); err != nil {
+			return err
+		}
+		return fmt.Errorf("a node named %q is already running, at %s: %w", n.opts.Name, holder.URL, errNameTaken)
+	}
+	n.revoke(last)
+	t := &term{lease: grant.ID}
+	t.life, t.end = context.WithCancel(n.life)
+	t.until.Store(new(sent.Add(holdTime)))
+	n.term.Store(t)
+	signal(n.changed)
+	return nil
+}
+
+func (n *Node) registration() string {
+	return encode(storedNode{current, n.opts.URL, *n.digest.Load()})
+}
+
+func absent(key string) clientv3.Cmp { return clientv3.Compare(clientv3.CreateRevision(key), "=", 0) }
+
+func onLease(key string, id clientv3.LeaseID) clientv3.Cmp {
+	return clientv3.Compare(clientv3.LeaseValue(key), "=", id)
+}
+
+// revoke ends a lease. If that fails, it expires.
+func (n *Node) revoke(id clientv3.LeaseID) {
+	if id != clientv3.NoLease {
+		ctx, cancel := context.WithTimeout(context.Background(), renewTime)
+		defer cancel()
+		_, _ = n.etcd.Revoke(ctx, id)
+	}
+}
+
+// stay renews each term until it is lost, and then begins another.
+func (n *Node) stay() {
+	for {
+		t := n.term.Load()
+		if n.renew(t); n.life.Err() != nil {
+			return
+		}
+		n.log.Warn("this node's lease in etcd was not renewed in time: it kills its cluster-wide programs, and joins again when it can")
+		if !n.rejoin(t) {
+			return
+		}
+		n.log.Info("joined the cluster again")
+	}
+}
+
+func (n *Node) rejoin(last *term) bool {
+	// A registration of our own whose answer was lost looks like another's until it expires.
+	var takenSince time.Time
+	for rest(n.life, retryTime) {
+		if n.runsPrograms() {
+			continue // registering gives them up
+		}
+		switch err := n.register(n.life, last.lease); {
+		case err == nil:
+			return true
+		case !errors.Is(err, errNameTaken):
+			takenSince = time.Time{}
+		case takenSince.IsZero():
+			takenSince = time.Now()
+		case time.Since(takenSince) > 2*leaseTime:
+			n.evicted = err
+			n.opts.Evicted()
+			return false
+		}
+	}
+	return false
+}
+
+// renew returns when the term has ended.
+func (n *Node) renew(t *term) {
+	defer t.end()
+	fence := time.AfterFunc(time.Until(*t.until.Load()), t.end)
+	defer fence.Stop()
+	for t.holds() {
+		n.renewOnStream(t, fence)
+		rest(t.life, retryTime)
+	}
+}
+
+// renewOnStream renews until a renewal fails. The client's own KeepAlive does
+// not say when it sent one, and KeepAliveOnce signs in anew each time.
+func (n *Node) renewOnStream(t *term, fence *time.Timer) {
+	ctx, cancel := context.WithCancel(clientv3.WithRequireLeader(t.life))
+	defer cancel()
+	late := time.AfterFunc(renewTime, cancel)
+	defer late.Stop()
+	stream, err := pb.NewLeaseClient(n.etcd.ActiveConnection()).LeaseKeepAlive(ctx, grpc.WaitForReady(true))
+	for err == nil {
+		sent := time.Now()
+		late.Reset(renewTime)
+		_ = stream.Send(&pb.LeaseKeepAliveRequest{ID: int64(t.lease)}) // Recv has the cause of a failure
+		var resp *pb.LeaseKeepAliveResponse
+		if resp, err = stream.Recv(); err != nil || !t.holds() {
+			return
+		} else if resp.TTL <= 0 {
+			t.end()
+			return
+		}
+		late.Stop()
+		t.until.Store(new(sent.Add(holdTime)))
+		fence.Reset(time.Until(sent.Add(holdTime)))
+		if !rest(ctx, renewEvery) || !t.holds() {
+			return
+		}
+	}
+}
+
+// awaitTerm returns the present term, after a short wait if there is none.
+func (n *Node) awaitTerm(ctx context.Context) (*term, error) {
+	ctx, cancel := context.WithTimeout(ctx, peerTime)
+	defer cancel()
+	for {
+		if t := n.term.Load(); t.holds() {
+			return t, nil
+		} else if !rest(ctx, retryTime/4) {
+			return nil, fmt.Errorf("node %q is cut off from etcd, so it cannot tell which node runs this shared program", n.opts.Name)
+		}
+	}
+}
