@@ -79,6 +79,8 @@ func (a *app) root() *cobra.Command {
 		a.planCommand(),
 		a.explainCommand(),
 		a.serveCommand(),
+		a.connectCommand(),
+		a.adminCommand(),
 		a.statusCommand(),
 		a.sessionsCommand(),
 		a.logsCommand(),

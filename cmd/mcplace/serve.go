@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net/url"
 	"os"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mcplace/mcplace/internal/autostart"
 	"github.com/mcplace/mcplace/internal/sidecar"
 	"github.com/mcplace/mcplace/lease/secret"
 )
@@ -23,7 +25,11 @@ func (a *app) serveCommand() *cobra.Command {
 		Short: "Run the sidecar",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			if opts.Logger, err = newLogger(level, format, a.json); err != nil {
+			var log io.Writer = os.Stderr
+			if opts.StartedBy != "" {
+				log = autostart.Log{File: os.Stderr, State: a.paths.State}
+			}
+			if opts.Logger, err = newLogger(log, level, format, a.json); err != nil {
 				return usageError{err}
 			}
 			opts.Paths, opts.Advertise = a.paths, strings.TrimSuffix(opts.Advertise, "/")
@@ -47,11 +53,13 @@ func (a *app) serveCommand() *cobra.Command {
 	flags.StringVar(&opts.Node, "node", "", "this sidecar's `name` (default the machine's)")
 	flags.StringVar(&level, "log-level", "info", "debug, info, warn or error")
 	flags.StringVar(&format, "log-format", "text", "text or json")
+	flags.StringVar(&opts.StartedBy, "started-by", "", "the command that starts this sidecar on demand")
+	_ = flags.MarkHidden("started-by")
 	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
 	return cmd
 }
 
-func newLogger(level, format string, json bool) (*slog.Logger, error) {
+func newLogger(w io.Writer, level, format string, json bool) (*slog.Logger, error) {
 	var l slog.Level
 	if err := l.UnmarshalText([]byte(level)); err != nil {
 		return nil, fmt.Errorf("--log-level %q is none of debug, info, warn and error", level)
@@ -60,8 +68,8 @@ func newLogger(level, format string, json bool) (*slog.Logger, error) {
 	case format != "text" && format != "json":
 		return nil, fmt.Errorf("--log-format %q is neither text nor json", format)
 	case format == "json" || json:
-		return slog.New(slog.NewJSONHandler(os.Stderr, opts)), nil
+		return slog.New(slog.NewJSONHandler(w, opts)), nil
 	default:
-		return slog.New(slog.NewTextHandler(os.Stderr, opts)), nil
+		return slog.New(slog.NewTextHandler(w, opts)), nil
 	}
 }

@@ -50,7 +50,11 @@ func (a *app) statusCommand() *cobra.Command {
 
 func (a *app) printOverview(o overview) {
 	s := o.Sidecar
-	a.printf("sidecar %s, pid %d, up %s, %d sessions\n\n", plain(s.Node), s.PID, age(s.Started), s.Sessions)
+	a.printf("sidecar %s, pid %d, up %s, %d sessions\n", plain(s.Node), s.PID, age(s.Started), s.Sessions)
+	if s.StartedBy != "" {
+		a.printf("it has the environment of %s\n", plain(s.StartedBy))
+	}
+	a.printf("\n")
 	withNode := func(node string, row ...string) []string {
 		if len(s.Nodes) == 0 {
 			return row

@@ -48,6 +48,8 @@ type Options struct {
 	Store secret.Value
 	// TLSCA is a file of the authorities to trust for other nodes, in place of the system's.
 	TLSCA string
+	// StartedBy describes the command that started this sidecar on demand, if one did.
+	StartedBy string
 	// Node names this sidecar. Empty means the machine's name.
 	Node   string
 	Logger *slog.Logger

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"syscall"
 
 	"github.com/mcplace/mcplace/internal/sessionapi"
 	"github.com/mcplace/mcplace/internal/statedb"
@@ -55,6 +56,16 @@ func openState(ctx context.Context, dir string) (_ *state, err error) {
 		return nil, errors.Join(err, s.close())
 	}
 	return s, nil
+}
+
+// Runs reports whether a sidecar holds a state directory, be it starting, serving or stopping.
+func Runs(dir string) bool {
+	f, err := os.Open(filepath.Join(dir, stateFile))
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	return errors.Is(syscall.Flock(int(f.Fd()), syscall.LOCK_SH|syscall.LOCK_NB), syscall.EWOULDBLOCK)
 }
 
 func runningPID(dir string) string {

@@ -26,6 +26,8 @@ type Status struct {
 	Problems []FileProblem `json:"problems"`
 	// Nodes are those of the cluster, this one included. A single sidecar has none.
 	Nodes []NodeStatus `json:"nodes,omitempty"`
+	// StartedBy is the command whose environment the sidecar got, if it was started on demand.
+	StartedBy string `json:"startedBy,omitempty"`
 }
 
 func (s *sidecar) status(ctx context.Context, _ struct{}) (Status, error) {
@@ -37,7 +39,7 @@ func (s *sidecar) status(ctx context.Context, _ struct{}) (Status, error) {
 	sessions, err := s.scope.Sessions(ctx, operator.SessionFilter{Paging: operator.Paging{Limit: 1}})
 	wg.Wait()
 	return Status{
-		Version: version.String(), Node: s.opts.Node, PID: os.Getpid(), Started: s.started,
+		Version: version.String(), Node: s.opts.Node, PID: os.Getpid(), Started: s.started, StartedBy: s.opts.StartedBy,
 		Config: s.opts.Config, Envs: s.opts.Envs, Sessions: sessions.Total, Problems: s.files.problems(), Nodes: nodes,
 	}, err
 }

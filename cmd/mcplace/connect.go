@@ -1,0 +1,48 @@
+package main
+
+import (
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mcplace/mcplace/internal/attach"
+	"github.com/mcplace/mcplace/internal/relay"
+)
+
+func (a *app) connectCommand() *cobra.Command {
+	var opts attach.Options
+	cmd := &cobra.Command{
+		Use:   "connect",
+		Short: "Serve this directory's MCP servers to a client, over stdio",
+		Long: `Serve this directory's MCP servers to a client, over stdio.
+
+Give any client {"command": "mcplace", "args": ["connect"]}. It starts the
+sidecar if none runs, and leases the directory until the client leaves.`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			lease, err := attach.Hold(cmd.Context(), a.sidecarFor(cmd), opts)
+			if err != nil {
+				return err
+			}
+			defer lease.Release()
+			return relay.Serve(cmd.Context(), lease, os.Stdin, os.Stdout, warn)
+		},
+	}
+	addLeaseFlags(cmd, &opts)
+	return cmd
+}
+
+func addLeaseFlags(cmd *cobra.Command, opts *attach.Options) {
+	cmd.Flags().StringVar(&opts.Dir, "dir", "", "lease this `directory` (default the current one)")
+	cmd.Flags().BoolVar(&opts.ReadOnly, "read-only", false, "offer only tools that claim readOnlyHint")
+	cmd.Flags().StringArrayVar(&opts.Vars, "var", nil, "fill ${session:`NAME`} from this process's variable NAME; repeatable")
+	_ = cmd.MarkFlagDirname("dir")
+}
+
+func (a *app) sidecarFor(cmd *cobra.Command) *attach.Sidecar {
+	// A reader that has gone must fail a write, and not kill us with the lease held.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	return &attach.Sidecar{Paths: a.paths, Command: cmd.CommandPath(), Warn: warn}
+}
