@@ -80,6 +80,8 @@ func (a *app) root() *cobra.Command {
 		a.explainCommand(),
 		a.serveCommand(),
 		a.connectCommand(),
+		a.trustCommand(),
+		a.callCommand(),
 		a.adminCommand(),
 		a.statusCommand(),
 		a.sessionsCommand(),

@@ -44,6 +44,7 @@ func (a *app) live(ctx context.Context, s planSource) bool {
 
 func (a *app) planInput(s planSource) (planinput.Input, error) {
 	if s.input == "" {
+		a.warnIfUntrusted()
 		return planinput.Here(a.paths)
 	}
 	data, err := readFile(s.input)

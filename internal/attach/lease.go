@@ -44,6 +44,7 @@ type Lease struct {
 	sidecar *Sidecar
 	session *leaseclient.Session
 	at      lease.Location
+	config  string      // the file of the sidecar that first granted it
 	found   atomic.Bool // the first grant has been used
 
 	mu     sync.Mutex
@@ -77,6 +78,7 @@ func Hold(ctx context.Context, s *Sidecar, o Options) (*Lease, error) {
 	if err != nil {
 		return nil, err
 	}
+	l.config = s.seen.Config
 	l.report(l.session.Grant())
 	go l.watch(context.WithoutCancel(ctx), req)
 	return l, nil

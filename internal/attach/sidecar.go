@@ -13,6 +13,7 @@ import (
 	"github.com/mcplace/mcplace/internal/httpapi"
 	"github.com/mcplace/mcplace/internal/paths"
 	"github.com/mcplace/mcplace/internal/relay"
+	"github.com/mcplace/mcplace/internal/sidecar"
 )
 
 // restartGrace is how long a sidecar that has gone may take to come back by other means.
@@ -29,20 +30,20 @@ type Sidecar struct {
 	Warn  func(format string, args ...any)
 
 	withhold []string
-	pid      int // of the last one seen
+	seen     sidecar.Status // of the last one
 }
 
 // ensure makes sure that a sidecar runs, and tells the user about a new one.
 func (s *Sidecar) ensure(ctx context.Context) error {
 	o := autostart.Options{Paths: s.Paths, By: s.self(), Withhold: s.withhold}
-	if s.pid != 0 {
+	if s.seen.PID != 0 {
 		o.Grace = restartGrace
 	}
 	status, started, err := autostart.Ensure(ctx, o)
-	if err != nil || status.PID == s.pid {
+	if err != nil || status.PID == s.seen.PID {
 		return err
 	}
-	switch s.pid = status.PID; {
+	switch s.seen = status; {
 	case started:
 		s.Warn("started the sidecar (pid %d), whose servers get the environment of this %s; its log is %s", status.PID, o.By, autostart.LogPath(s.State))
 	case s.Quiet:

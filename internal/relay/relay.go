@@ -72,13 +72,11 @@ type relay struct {
 // Serve relays until in ends, out fails or ctx ends. If the endpoint cannot be
 // found at first, it returns the cause and reads nothing.
 func Serve(ctx context.Context, source Source, in io.Reader, out io.Writer, warn func(format string, args ...any)) error {
-	r := &relay{source: source, warn: warn, out: out, turn: make(chan struct{}, 1), calls: map[string]*call{}}
-	r.life, r.end = context.WithCancelCause(ctx)
-	defer r.conns.close()
-	defer r.end(nil)
-	if _, err := r.relink(r.life, nil, true); err != nil {
+	r, err := open(ctx, source, out, warn)
+	if err != nil {
 		return err
 	}
+	defer r.end(nil)
 	go func() {
 		err := r.read(in)
 		limit := time.AfterFunc(lastCalls, func() { r.end(err) })
@@ -91,6 +89,17 @@ func Serve(ctx context.Context, source Source, in io.Reader, out io.Writer, warn
 		return err
 	}
 	return nil
+}
+
+func open(ctx context.Context, source Source, out io.Writer, warn func(string, ...any)) (*relay, error) {
+	r := &relay{source: source, warn: warn, out: out, turn: make(chan struct{}, 1), calls: map[string]*call{}}
+	r.life, r.end = context.WithCancelCause(ctx)
+	context.AfterFunc(r.life, r.conns.close)
+	if _, err := r.relink(r.life, nil, true); err != nil {
+		r.end(err)
+		return nil, err
+	}
+	return r, nil
 }
 
 func unlimited() int { return maxMessage }
