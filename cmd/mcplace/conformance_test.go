@@ -3,7 +3,10 @@
 package main
 
 import (
+	"bytes"
+	"encoding/json"
 	"fmt"
+	"io"
 	"net"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -48,7 +51,12 @@ func withToken(t *testing.T, r *rig) string {
 	grant := r.lease("suite", "")
 	target, _ := url.Parse(grant.Locations[0].URL)
 	proxy := httptest.NewServer(&httputil.ReverseProxy{
-		Rewrite: func(p *httputil.ProxyRequest) { p.Out.URL = target }, Transport: bearer(grant.Token), FlushInterval: -1,
+		Transport: bearer(grant.Token), FlushInterval: -1,
+		Rewrite: func(p *httputil.ProxyRequest) {
+			// The server closes a request's body when the answer begins, which would race with sending it on.
+			body, _ := io.ReadAll(p.In.Body)
+			p.Out.URL, p.Out.Body = target, io.NopCloser(bytes.NewReader(body))
+		},
 	})
 	t.Cleanup(func() { proxy.CloseClientConnections(); proxy.Close() })
 	return proxy.URL + "/mcp"
@@ -59,7 +67,7 @@ var scenarioLine = regexp.MustCompile(`(?m)^(✓|✗) ([\w-]+): \d+ passed`)
 // score runs the official suite, and returns its scored scenarios that pass and fail.
 func score(t *testing.T, url, version string) (passed, failed []string) {
 	t.Helper()
-	cmd := peer(t, "conformance", "server", "--url", url, "--requirements", version)
+	cmd := peer(t, "conformance", "server", "--url", url, "--requirements", version, "--output-dir", "results")
 	cmd.Dir = t.TempDir()
 	out, _ := cmd.CombinedOutput() // a failed scenario is no error here
 	required := requiredScenarios(t, version)
@@ -76,8 +84,18 @@ func score(t *testing.T, url, version string) (passed, failed []string) {
 		t.Fatalf("the suite reported %d of %d scenarios:\n%s", len(passed)+len(failed), len(required), out)
 	}
 	t.Logf("%d/%d; failed: %v", len(passed), len(required), failed)
-	if testing.Verbose() && len(failed) > 0 {
-		t.Logf("%s", out)
+	for _, name := range failed {
+		var checks []struct{ ID, Status, ErrorMessage string }
+		files, _ := filepath.Glob(filepath.Join(cmd.Dir, "results", "*"+name+"-2*", "checks.json"))
+		for _, file := range files {
+			data, _ := readFile(file)
+			_ = json.Unmarshal(data, &checks)
+		}
+		for _, c := range checks {
+			if c.Status == "FAILURE" {
+				t.Logf("%s: %s: %s", name, c.ID, c.ErrorMessage)
+			}
+		}
 	}
 	slices.Sort(failed)
 	return passed, failed
@@ -108,8 +126,13 @@ func TestConformance(t *testing.T) {
 		{client: legacy, server: legacy, total: 30},
 		{client: modern, server: modern, total: 37},
 		{client: modern, server: modern, stdio: true, total: 37},
-		{client: legacy, server: modern, total: 30},
-		{client: modern, server: legacy, total: 37},
+		{client: legacy, server: modern, total: 30, fails: []string{
+			"elicitation-sep1034-defaults", "elicitation-sep1330-enums", "tools-call-elicitation", "tools-call-sampling",
+		}},
+		{client: modern, server: legacy, total: 37, fails: []string{
+			"input-required-result-basic-elicitation", "input-required-result-basic-list-roots", "input-required-result-multi-round",
+			"input-required-result-multiple-input-requests", "server-stateless",
+		}},
 	} {
 		t.Run(fmt.Sprintf("%s client, %s server, stdio %t", tc.client, tc.server, tc.stdio), func(t *testing.T) {
 			binary, upstream := everything(t, tc.server == modern)

@@ -96,6 +96,7 @@ func (s *state) start(u *unit) {
 	s.lastRun++
 	u.phase, u.run, u.forced = starting, s.lastRun, false
 	u.starts++
+	u.slot.called = true // so that an edit of "start" does not stop it
 	s.do(startRun{u.run, u.in, s.sessions[u.in.Session].Vars})
 }
 

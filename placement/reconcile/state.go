@@ -40,7 +40,7 @@ type slot struct {
 	units []*unit // want, and those it replaces that still run
 
 	leased  bool // a lease has needed it
-	called  bool // a call or an operator has
+	called  bool // a call or an operator has, or it has run
 	asleep  bool // it was idle for too long, and has not been called since
 	callers int  // calls that wait for a start
 	lastUse time.Time

@@ -77,25 +77,27 @@ func (e leased) apply(s *state) {
 		}
 		ended = slices.Sorted(maps.Keys(gone))
 	}
+	// All of the update reaches the table before any slot is settled, so that a
+	// shared instance survives losing one user and gaining another.
+	var touched []placement.Slot
+	for _, session := range e.Sessions {
+		old, name := s.sessions[session.Session], session.Session
+		s.sessions[name] = session
+		for _, key := range s.table.Set(name, session.Leases(), session.Work) {
+			if touched = append(touched, key); key.Session == name && s.slots[key] != nil {
+				s.passVars(s.slots[key], old.Vars, session.Vars)
+			}
+		}
+		s.do(announce{Session: name})
+	}
 	for _, name := range ended {
 		if _, known := s.sessions[name]; known {
 			delete(s.sessions, name)
-			s.refresh(s.table.Set(name, nil, nil))
+			touched = append(touched, s.table.Set(name, nil, nil)...)
 			s.do(announce{Session: name})
 		}
 	}
-	for _, session := range e.Sessions {
-		old := s.sessions[session.Session]
-		s.sessions[session.Session] = session
-		touched := s.table.Set(session.Session, session.Leases(), session.Work)
-		for _, key := range touched {
-			if sl := s.slots[key]; sl != nil && key.Session == session.Session {
-				s.passVars(sl, old.Vars, session.Vars)
-			}
-		}
-		s.refresh(touched)
-		s.do(announce{Session: session.Session})
-	}
+	s.refresh(touched)
 }
 
 // passVars hands new vars to an HTTP server, and restarts a program that uses them.

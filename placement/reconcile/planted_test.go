@@ -1,0 +1,43 @@
+//go:build interop
+
+package reconcile_test
+
+import (
+	"encoding/json"
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+// The simulator is only worth its failures. Each case compiles one bug into it.
+func TestSimulatorCatchesPlantedBugs(t *testing.T) {
+	for name, bug := range map[string]struct{ file, right, wrong, complaint string }{
+		"no fence check":     {"../../lease/record.go", "case h.Generation < r.Generation:", "case false:", "the fence is broken"},
+		"no incarnations":    {"../../lease/record.go", "&& slices.Contains(r.Superseded, h.Incarnation)", "&& false", "the fence is broken"},
+		"no stale-run check": {"step.go", "u != nil && u.run == run", "u != nil", "-seed"},
+		"no wait for a stop": {"settle.go", "run && want.phase == absent &&", "run && (want.phase == absent || want.phase == stopping) &&", "two runs of one ID"},
+		"no drain":           {"settle.go", "u.calls > 0 && u.urgency == Drain", "false", "with calls in flight"},
+		"no seat count":      {"gate.go", "g.used < seats(u)", "true", "which allows"},
+		"a newcomer evicts":  {"../table.go", "case c.queued < 0 && c.RunsOn == in.RunsOn", "case false && c.RunsOn == in.RunsOn", "differs from Place"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			file, _ := filepath.Abs(bug.file)
+			source, err := os.ReadFile(file)
+			if err != nil || strings.Count(string(source), bug.right) != 1 {
+				t.Fatalf("%s does not hold %q once (%v)", bug.file, bug.right, err)
+			}
+			buggy, overlay := filepath.Join(t.TempDir(), "buggy.go"), filepath.Join(t.TempDir(), "overlay.json")
+			replace, _ := json.Marshal(map[string]any{"Replace": map[string]string{file: buggy}})
+			if err := errors.Join(os.WriteFile(buggy, []byte(strings.Replace(string(source), bug.right, bug.wrong, 1)), 0o600), os.WriteFile(overlay, replace, 0o600)); err != nil {
+				t.Fatal(err)
+			}
+			out, err := exec.Command("go", "test", "-vet=off", "-timeout", "2m", "-overlay", overlay, "-run", "TestSimulation", ".", "-histories", "2000").CombinedOutput()
+			if err == nil || !strings.Contains(string(out), bug.complaint) {
+				t.Errorf("the simulator did not say %q (%v):\n%.2000s", bug.complaint, err, out)
+			}
+		})
+	}
+}

@@ -1,0 +1,316 @@
+package reconcile
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/mcplace/mcplace/lease"
+	"github.com/mcplace/mcplace/lease/secret"
+	"github.com/mcplace/mcplace/placement"
+	"github.com/mcplace/mcplace/placement/config"
+	"github.com/mcplace/mcplace/placement/internal/arbitrary"
+)
+
+var (
+	histories = flag.Uint64("histories", 300, "how many histories the simulator runs")
+	firstSeed = flag.Uint64("seed", 0, "the seed of the first history")
+)
+
+// TestSimulation drives the pure step through seeded histories of faults. After
+// each step it checks the promises, and at the end that everything converged.
+func TestSimulation(t *testing.T) {
+	const shards = 2
+	for shard := range uint64(shards) {
+		t.Run(fmt.Sprint(shard), func(t *testing.T) {
+			t.Parallel()
+			for n := shard; n < *histories; n += shards {
+				newWorld(t, *firstSeed+n).live()
+			}
+		})
+	}
+}
+
+// A world is everything around the state: the store, the processes, the clock.
+type world struct {
+	t     *testing.T
+	seed  uint64
+	r     *rand.Rand
+	s     *state
+	now   time.Time
+	trace []event
+
+	config config.Config
+	fleet  placement.Fleet
+	store  map[string]lease.Record
+	grants map[string][]lease.Holder // every holder that was ever granted, in order
+	unseen []string                  // sessions whose change the watch has not delivered
+	known  map[string]lease.Session  // what it has delivered
+	held   map[placement.Slot]bool
+
+	runs    map[runID]*process
+	late    []event // events of runs that are gone
+	timers  map[placement.Slot]time.Time
+	callers []*slot
+	failed  map[placement.ID]bool
+	oracle  placement.Placement
+}
+
+// A process is one run, as the driver would know it.
+type process struct {
+	in                 placement.Instance
+	up, dead, stopping bool
+	doomed             bool // there has been a reason to stop it
+	cuttable           bool // and to cut its calls
+	calls              int
+	vars               map[string]secret.Value
+}
+
+var errFault = errors.New("a fault")
+
+func newWorld(t *testing.T, seed uint64) *world {
+	r := rand.New(rand.NewPCG(seed, 1))
+	w := &world{
+		t: t, seed: seed, r: r, now: time.Unix(1e9, 0), config: arbitrary.Config(r), fleet: arbitrary.Fleet(r),
+		store: map[string]lease.Record{}, grants: map[string][]lease.Holder{}, known: map[string]lease.Session{}, held: map[placement.Slot]bool{},
+		runs: map[runID]*process{}, timers: map[placement.Slot]time.Time{}, failed: map[placement.ID]bool{},
+	}
+	w.s = newState(w.fleet, nil, r)
+	return w
+}
+
+func (w *world) failf(format string, args ...any) {
+	w.t.Helper()
+	for _, e := range w.trace[max(0, len(w.trace)-8):] {
+		w.t.Logf("%T %.300s", e, fmt.Sprintf("%+v", e))
+	}
+	w.t.Fatalf("-seed %d -histories 1, step %d: %s", w.seed, len(w.trace), fmt.Sprintf(format, args...))
+}
+
+func (w *world) live() {
+	w.step(configured{w.config, w.fleet})
+	moves := []func(){w.request, w.request, w.watch, w.watch, w.edit, w.finish, w.finish, w.finish, w.finish, w.finish, w.crash, w.deliverLate, w.call, w.call, w.order, w.tick}
+	for range 120 {
+		arbitrary.Pick(w.r, moves...)()
+	}
+	w.calm()
+	w.checkConverged()
+
+	w.config, w.store, w.unseen = config.Config{}, nil, slices.Sorted(maps.Keys(w.store))
+	w.step(configured{w.config, w.fleet})
+	w.calm()
+	if left := len(w.runs) + len(w.s.slots) + len(w.s.units) + len(w.s.gates) + len(w.s.sessions) + len(w.timers); left > 0 {
+		w.failf("with no server and no lease, this is left: %d runs, %d slots, %d gates, %d timers", len(w.runs), len(w.s.slots), len(w.s.gates), len(w.timers))
+	}
+}
+
+// request is a worker, perhaps an outdated one, that sets or releases a session.
+func (w *world) request() {
+	req := arbitrary.Request(w.r)
+	req.Holder = lease.Holder{Generation: uint64(len(w.trace)/40 + w.r.IntN(2)), Incarnation: arbitrary.Pick(w.r, "a", "a", "b")}
+	req.TTL, req.Vars = arbitrary.Pick(w.r, 0, time.Minute), map[string]secret.Value{"V": secret.New(arbitrary.Pick(w.r, "1", "1", "2"))}
+	name, grants := req.Session, w.grants[req.Session]
+	last := lease.Holder{}
+	if len(grants) > 0 {
+		last = grants[len(grants)-1]
+	}
+	if w.r.IntN(4) == 0 {
+		next, ended := w.store[name].Release(req.Holder, w.now)
+		if ended && req.Holder != last {
+			w.failf("%v released the lease of %v", req.Holder, last)
+		}
+		w.store[name], w.unseen = next, append(w.unseen, name)
+		return
+	}
+	next, err := w.store[name].Set(req, fmt.Sprint(len(w.trace)), w.now)
+	if outdated := req.Generation < last.Generation || req.Holder != last && slices.Contains(grants, req.Holder); outdated != (err != nil) {
+		w.failf("the fence is broken: after %v, %v got %v", grants, req.Holder, err)
+	} else if err == nil {
+		w.store[name], w.grants[name], w.unseen = next, append(grants, req.Holder), append(w.unseen, name)
+	}
+}
+
+// watch delivers the oldest change. Now and then the watch was lost, and lists everything again.
+func (w *world) watch() {
+	var u lease.Update
+	names := w.unseen[:min(1, len(w.unseen))]
+	if w.unseen = w.unseen[len(names):]; w.r.IntN(10) == 0 {
+		u.Full, names, w.unseen = true, slices.Sorted(maps.Keys(w.store)), nil
+		clear(w.known)
+	}
+	for _, name := range names {
+		if r := w.store[name]; r.Live(w.now) {
+			u.Sessions, w.known[name] = append(u.Sessions, r.Session), r.Session
+		} else if delete(w.known, name); !u.Full {
+			u.Ended = append(u.Ended, name)
+		}
+	}
+	w.step(leased(u))
+}
+
+func (w *world) edit() {
+	w.config.Servers = maps.Clone(w.config.Servers)
+	switch name := arbitrary.ServerName(w.r); w.r.IntN(6) {
+	case 0:
+		delete(w.config.Servers, name)
+	case 1:
+		w.config.Servers[name] = arbitrary.Server(w.r)
+	case 2:
+		w.fleet = arbitrary.Fleet(w.r)
+	case 3:
+		w.fleet.Offline = arbitrary.Pick(w.r, nil, []string{"e1"}, []string{"e2"})
+	default:
+		if entry, ok := w.config.Servers[name]; ok {
+			entry.Timeout, entry.Start = arbitrary.Pick(w.r, 0, time.Second), arbitrary.Pick(w.r, entry.Start, config.StartCall)
+			w.config.Servers[name] = entry
+		}
+	}
+	w.step(configured{w.config, w.fleet})
+}
+
+func (w *world) anyRun(fits func(*process) bool) (runID, *process) {
+	ids := slices.DeleteFunc(slices.Sorted(maps.Keys(w.runs)), func(id runID) bool { return !fits(w.runs[id]) })
+	if len(ids) == 0 {
+		return 0, nil
+	}
+	id := arbitrary.Pick(w.r, ids...)
+	return id, w.runs[id]
+}
+
+// finish ends one of the starts and stops under way, however long ago it began.
+func (w *world) finish() { w.finishWith(arbitrary.Pick(w.r, nil, nil, nil, nil, errFault)) }
+
+func (w *world) finishWith(err error) bool {
+	id, p := w.anyRun(func(p *process) bool { return !p.up || p.stopping })
+	switch {
+	case p == nil:
+		return false
+	case p.up:
+		delete(w.runs, id)
+		w.late = append(w.late, died{p.in.ID, id, errFault}) // Wait returns after a stop too
+		for range p.calls {
+			w.late = append(w.late, calling{p.in.ID, id, -1})
+		}
+		w.step(stopped{p.in.ID, id, false})
+	case err != nil:
+		delete(w.runs, id)
+		w.failed[p.in.ID] = true
+		w.step(started{p.in.ID, id, err})
+	default:
+		p.up = true
+		w.step(started{p.in.ID, id, nil})
+	}
+	return true
+}
+
+func (w *world) crash() {
+	if id, p := w.anyRun(func(p *process) bool { return p.up && !p.dead }); p != nil {
+		p.dead, p.doomed, p.cuttable, w.failed[p.in.ID] = true, true, true, true
+		w.step(died{p.in.ID, id, errFault})
+	}
+}
+
+func (w *world) deliverLate() {
+	if len(w.late) > 0 {
+		i := w.r.IntN(len(w.late))
+		e := w.late[i]
+		w.late = slices.Delete(w.late, i, i+1)
+		if actions := w.step(e); len(actions) > 0 {
+			w.failf("a late event of an old run caused %+v", actions)
+		}
+	}
+}
+
+func (w *world) anySlot() *slot {
+	if len(w.oracle.Instances) == 0 {
+		return nil
+	}
+	return w.s.slots[arbitrary.Pick(w.r, w.oracle.Instances...).Slot]
+}
+
+// call begins or ends a call, or a call's wait, as Acquire does.
+func (w *world) call() {
+	sl := w.anySlot()
+	switch {
+	case w.r.IntN(3) == 0 && w.endCall(), sl == nil:
+	case sl.serving() == nil:
+		w.callers = append(w.callers, sl)
+		w.step(waiting{sl, 1})
+	default:
+		u := sl.serving()
+		if p := w.runs[u.run]; p == nil || !p.up || p.stopping || p.dead {
+			w.failf("a call went to %+v", p)
+		}
+		w.runs[u.run].calls++
+		w.step(calling{u.in.ID, u.run, 1})
+	}
+}
+
+func (w *world) endCall() bool {
+	if n := len(w.callers); n > 0 && w.r.IntN(2) == 0 {
+		sl := w.callers[n-1]
+		w.callers = w.callers[:n-1]
+		w.step(waiting{sl, -1})
+		return true
+	}
+	id, p := w.anyRun(func(p *process) bool { return p.calls > 0 })
+	if p != nil {
+		p.calls--
+		w.step(calling{p.in.ID, id, -1})
+	}
+	return p != nil || len(w.callers) > 0
+}
+
+func (w *world) order() {
+	sl := w.anySlot()
+	if sl == nil {
+		return
+	}
+	e := arbitrary.Pick(w.r, ordered{}, ordered{}, ordered{stop: true}, ordered{restart: true})
+	e.slot, e.urgency, w.held[sl.key] = sl.key, arbitrary.Pick(w.r, Drain, Cut, Kill), e.stop
+	for _, p := range w.runs {
+		if p.in.Slot == sl.key && (e.stop || e.restart) {
+			p.doomed, p.cuttable = true, p.cuttable || e.urgency != Drain
+		}
+	}
+	w.step(e)
+}
+
+// tick lets time pass: timers fire and leases expire.
+func (w *world) tick() {
+	w.now = w.now.Add(time.Duration(w.r.IntN(15_000)) * time.Millisecond)
+	for _, key := range slices.SortedFunc(maps.Keys(w.timers), placement.Slot.Compare) {
+		if at, ok := w.timers[key]; ok && !at.After(w.now) {
+			delete(w.timers, key)
+			w.step(woke(key))
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(w.known)) {
+		if !w.store[name].Live(w.now) {
+			w.unseen = append(w.unseen, name)
+		}
+	}
+}
+
+// calm ends the faults, and goes on until nothing is left to happen.
+func (w *world) calm() {
+	for range 5000 {
+		switch {
+		case len(w.unseen) > 0:
+			w.watch()
+		case w.endCall(), w.finishWith(nil):
+		case len(w.late) > 0:
+			w.deliverLate()
+		case len(w.timers) > 0:
+			w.tick()
+		default:
+			return
+		}
+	}
+	w.failf("it never settles")
+}
