@@ -6,10 +6,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
 	"time"
 
 	"github.com/mcplace/mcplace/connect"
+	"github.com/mcplace/mcplace/lease/secret"
 	"github.com/mcplace/mcplace/placement"
 	"github.com/mcplace/mcplace/placement/reconcile"
 )
@@ -27,6 +29,7 @@ type sighting struct {
 	conn    *connect.Conn
 	catalog *connect.Catalog
 	offer   *offer
+	vars    map[string]secret.Value // the session's at the time
 }
 
 // A storedCatalog is a value in Options.Catalogs.
@@ -85,6 +88,7 @@ func (a *Adapter) learn(in *placement.Instance, conn *connect.Conn) *offer {
 	if definition := in.Definition(); o == nil || o.definition != definition || o.prefix != prefix || !reflect.DeepEqual(o.catalog, catalog) {
 		o = newOffer(catalog, definition, prefix)
 	}
+	session, _ := a.loop.Session(in.Session)
 	if now, _ := a.serving(in.Slot); now != conn {
 		return o // it is being replaced, and speaks only for its last calls
 	}
@@ -93,7 +97,7 @@ func (a *Adapter) learn(in *placement.Instance, conn *connect.Conn) *offer {
 	a.mu.Lock()
 	news := shareable && a.cached[key] != o
 	if _, ok := a.loop.Instance(in.Slot); ok {
-		a.seen[in.Slot] = &sighting{conn, catalog, o}
+		a.seen[in.Slot] = &sighting{conn, catalog, o, session.Vars}
 	}
 	if news {
 		a.remember(key, o)
@@ -148,10 +152,11 @@ func (a *Adapter) recall(in *placement.Instance) (o *offer, exact bool) {
 	key, shareable := cacheKey(in)
 	a.mu.Lock()
 	cached, loaded := a.cached[key]
-	if seen := a.seen[in.Slot]; seen != nil {
+	seen := a.seen[in.Slot]
+	a.mu.Unlock()
+	if seen != nil && (shareable || a.hasVars(in.Session, seen.vars)) {
 		o = seen.offer
 	}
-	a.mu.Unlock()
 	if o != nil && (unplaced || o.definition == definition) {
 		return o, true
 	}
@@ -162,6 +167,12 @@ func (a *Adapter) recall(in *placement.Instance) (o *offer, exact bool) {
 		return cached, true
 	}
 	return o, false
+}
+
+// hasVars reports whether a session still has these vars. Others may be another user's.
+func (a *Adapter) hasVars(name string, vars map[string]secret.Value) bool {
+	session, _ := a.loop.Session(name)
+	return maps.EqualFunc(session.Vars, vars, secret.Value.Equal)
 }
 
 // remember puts an offer, or nil for none, into the memory cache. It needs the lock.

@@ -2,6 +2,7 @@ package reconcile
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/mcplace/mcplace/placement"
@@ -81,4 +82,15 @@ func (l *Loop[C]) place(cfg config.Config, envs config.Envs) {
 		}
 	}
 	l.apply(configured{cfg, fleet})
+}
+
+// withCause adds to a refusal why the slot's environment is offline, which
+// placement cannot know. It needs the lock.
+func (l *Loop[C]) withCause(err error, sl *slot) error {
+	if sl.want != nil && sl.want.unplaced() != nil {
+		if p := l.probes[sl.want.in.RunsOn]; p != nil && p.status.Err != nil {
+			return fmt.Errorf("%w. The last probe said: %w", err, p.status.Err)
+		}
+	}
+	return err
 }

@@ -155,7 +155,7 @@ func (l *Loop[C]) Acquire(ctx context.Context, slot placement.Slot) (Use[C], err
 	}
 	for sl.serving() == nil {
 		if err := l.state.refusal(sl); err != nil {
-			return Use[C]{}, err
+			return Use[C]{}, l.withCause(err, sl)
 		}
 		if l.slotChanged[slot] == nil {
 			l.slotChanged[slot] = new(signal)
