@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"slices"
 	"strconv"
 	"strings"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mcplace/mcplace/internal/httpapi"
 	"github.com/mcplace/mcplace/internal/operator"
 	"github.com/mcplace/mcplace/internal/sidecar"
 )
@@ -21,12 +23,16 @@ type overview struct {
 
 func (a *app) statusCommand() *cobra.Command {
 	var filter operator.InstanceFilter
+	var open bool
 	cmd := &cobra.Command{
 		Use:               "status [SERVER_OR_ID]",
 		Short:             "List the instances, or show one",
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: a.completeInstance,
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			if open {
+				return a.openPage(cmd.Context())
+			}
 			if len(args) == 1 {
 				return askAndShow(cmd, a, "GET /v1/instances/{instance}", operator.Ref{Instance: args[0]}, a.printInstance)
 			}
@@ -44,8 +50,26 @@ func (a *app) statusCommand() *cobra.Command {
 	cmd.Flags().StringVar(&filter.State, "in-state", "", "only those in this state, such as ready or backoff")
 	cmd.Flags().StringVar(&filter.Session, "session", "", "only those that this session uses")
 	cmd.Flags().StringVar(&filter.Env, "env", "", "only those on this environment, or host")
+	cmd.Flags().BoolVar(&open, "open", false, "show the status page in a browser")
 	addPaging(cmd, &filter.Paging)
 	return cmd
+}
+
+func (a *app) openPage(ctx context.Context) error {
+	client, err := httpapi.Open(a.paths.State)
+	if err != nil {
+		return err
+	}
+	t, err := httpapi.Do[sidecar.Ticket](ctx, client, "POST /v1/page/tickets", struct{}{})
+	if err != nil {
+		return err
+	}
+	page := client.URL + "/#ticket=" + t.Ticket
+	openBrowser(page)
+	return show(a, map[string]string{"url": page}, func(map[string]string) {
+		warn("this link signs one browser tab in, within two minutes:")
+		a.printf("%s\n", page)
+	})
 }
 
 func (a *app) printOverview(o overview) {

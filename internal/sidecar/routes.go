@@ -45,6 +45,7 @@ func (s *sidecar) routes(ctx context.Context) http.Handler {
 	} {
 		mux.Handle(pattern, s.operatorOnly(h))
 	}
+	s.pageRoutes(mux)
 	mux.Handle("/", httpapi.NoRoute(mux))
 	routes := s.clusterRoutes(mux)
 
@@ -64,10 +65,11 @@ var (
 
 func (s *sidecar) operatorOnly(next http.Handler) http.Handler {
 	return httpapi.Handler(func(w http.ResponseWriter, r *http.Request) error {
-		if !s.tokens.isOperator(r) {
+		if s.tokens.isOperator(r) {
+			next.ServeHTTP(w, r)
+		} else if !s.tokens.serveViewer(w, r, next) {
 			return errNotOperator
 		}
-		next.ServeHTTP(w, r)
 		return nil
 	})
 }

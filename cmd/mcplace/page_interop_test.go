@@ -1,0 +1,89 @@
+//go:build interop
+
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/mcplace/mcplace/internal/operator"
+	"github.com/mcplace/mcplace/internal/testserver"
+)
+
+// browse runs one scenario of testdata/page.cjs in headless Chromium.
+func (r *rig) browse(scenario string, args ...string) {
+	r.t.Helper()
+	chromium, err := exec.LookPath("chromium")
+	if err != nil {
+		r.t.Fatal(err)
+	}
+	link := strings.TrimSpace(r.ok("status", "--open"))
+	cmd := exec.CommandContext(r.t.Context(), "node", append([]string{"testdata/page.cjs", chromium, link, scenario}, args...)...)
+	cmd.Env = append(r.env, "NODE_PATH="+filepath.Join(peers(r.t), "node_modules"))
+	if out, err := cmd.CombinedOutput(); err != nil || !strings.Contains(string(out), "all checks passed") {
+		r.t.Fatalf("%v:\n%s", err, out)
+	}
+}
+
+func TestPageShowsHostileTextAsTextAndUpdates(t *testing.T) {
+	const hostile = `<img src=x onerror="document.title='taken'"><script>document.title='taken'</script>`
+	quoted, _ := json.Marshal(hostile + "\u202e")
+	r := newRig(t, servers())
+	tools := func(readOnly bool, description string) {
+		r.write("tools", fmt.Sprintf(`[{"name":"stderr","inputSchema":{"type":"object"}}, {"name":"send","inputSchema":{"type":"object"}}, {"name":%s},
+			{"name":"query","description":%s,"inputSchema":{"type":"object"},"annotations":{"readOnlyHint":%t}}]`, quoted, description, readOnly))
+	}
+	tools(true, `"Reads."`)
+	r.write("config/mcp.json", servers(
+		"db", testserver.JSON(testserver.Options{ToolsFile: r.path("tools")}, `{"shared": true, "approval": "pin"}`),
+		"train", `{"command": "true", "runOn": {"env": "gpu"}}`, hostile, `{"command": 7}`))
+	cs := r.start().client("a")
+	callTool(t, cs, "db__stderr", testserver.Args{Text: "log " + hostile + "\n"})
+	tools(false, string(quoted))
+	callTool(t, cs, "db__send", testserver.Args{Text: "notifications/tools/list_changed"})
+	testserver.Eventually(t, "the change is proposed", func() bool {
+		return get[operator.ToolList](r, http.MethodGet, "/v1/tools?state=proposed", "").Total == 1
+	})
+	r.browse("hostile", hostile)
+}
+
+func TestPageWithManyInstances(t *testing.T) {
+	var entries, locations []string
+	for i := range 30 {
+		entries = append(entries, fmt.Sprint("server", i), `{"command": "true", "start": "call"}`)
+	}
+	r := serve(t, entries...)
+	for i := range 40 {
+		locations = append(locations, fmt.Sprintf(`{"cwd": "/w/%d/x"}`, i))
+	}
+	if status, text := r.request(r.Token, http.MethodPut, "/v1/sessions/big", `{"generation": 2, "ttl": 0, "locations": [`+strings.Join(locations, ",")+`]}`); status != http.StatusOK {
+		t.Fatal(text)
+	}
+	r.browse("many")
+}
+
+func TestInspectorThroughConnect(t *testing.T) {
+	r := onDemand(t, "all", fmt.Sprintf(`{"command": %q, "args": ["stdio"]}`, peerPath(t, "mcp-server-everything")))
+	args := []string{"--cli", "mcplace", "connect", "--method", "tools/call", "--tool-name", "all__get-sum", "--tool-arg", "a=2", "b=3"}
+	for _, pair := range r.env {
+		args = append(args, "-e", pair)
+	}
+	out, err := peer(t, "mcp-inspector", args...).CombinedOutput()
+	if wantText(t, string(out), "is 5"); err != nil || len(r.find().sessions()) > 0 {
+		t.Errorf("it ended with %v, or left its lease", err)
+	}
+}
+
+func TestPageShowsEachNodeApart(t *testing.T) {
+	c := newTrio(t, 1, "")
+	c.b.write("config/mcp.json", servers("own", `{"command": "true", "start": "call"}`))
+	for _, n := range []*node{c.a, c.b} {
+		n.put("on-"+n.name, "")
+	}
+	c.a.browse("cluster", "a,b")
+}

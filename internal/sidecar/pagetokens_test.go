@@ -1,0 +1,37 @@
+package sidecar
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/mcplace/mcplace/lease/secret"
+)
+
+func TestTicketsAndViewersExpire(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		desk := &ticketDesk{tokens: newTokens(secret.New("key"))}
+		late, _ := desk.issue(t.Context(), struct{}{})
+		<-time.After(ticketLife + time.Second)
+		if _, err := desk.redeem(t.Context(), late); err == nil {
+			t.Error("an expired ticket was taken")
+		}
+		ticket, _ := desk.issue(t.Context(), struct{}{})
+		viewer, err := desk.redeem(t.Context(), ticket)
+		if err != nil {
+			t.Fatal(err)
+		}
+		r := httptest.NewRequest(http.MethodGet, "/v1/events", nil)
+		r.Pattern = "GET /v1/events"
+		r.Header.Set("Authorization", "Bearer "+viewer.Token)
+		stream := http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })
+		if !desk.tokens.serveViewer(nil, r, stream) || !time.Now().Equal(viewer.Expires) {
+			t.Errorf("a stream ended at %v and its token at %v", time.Now(), viewer.Expires)
+		}
+		if desk.tokens.serveViewer(nil, r, stream) {
+			t.Error("an expired token was taken")
+		}
+	})
+}
