@@ -113,6 +113,8 @@ func (ep *endpoint) await(ctx context.Context, v view, enough func([]*offer) boo
 				until, unknown = later(until, st.Since.Add(ep.opts.ListWait)), append(unknown, srv)
 			case st.State == reconcile.Starting && st.Err == nil, st.State == reconcile.Idle, st.State == reconcile.Ready:
 				until, unknown = later(until, begun.Add(ep.opts.ListWait)), append(unknown, srv)
+			case st.State == reconcile.Draining, st.State == reconcile.Stopping: // it may be restarting
+				until = later(until, begun.Add(ep.opts.ListWait))
 			}
 		}
 		if !time.Now().Before(until) || enough != nil && enough(offers) {

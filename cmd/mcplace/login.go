@@ -7,7 +7,6 @@ import (
 	"maps"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
@@ -17,6 +16,7 @@ import (
 
 	"github.com/mcplace/mcplace/connect"
 	"github.com/mcplace/mcplace/internal/lookup"
+	"github.com/mcplace/mcplace/internal/operator"
 	"github.com/mcplace/mcplace/lease"
 	"github.com/mcplace/mcplace/placement"
 	"github.com/mcplace/mcplace/placement/config"
@@ -63,8 +63,17 @@ func (a *app) loginCommand() *cobra.Command {
 	return cmd
 }
 
-// afterSignIn ends a login that succeeded.
-func (a *app) afterSignIn(_ context.Context, server string) error {
+// afterSignIn restarts the server's instances, if a sidecar runs: those that wait
+// for the login, and those that still have another user's catalog. The sidecar
+// refuses that for one that is stopped or busy, which gets the new token anyway.
+func (a *app) afterSignIn(ctx context.Context, server string) error {
+	ids, _ := a.instancesOf(ctx, operator.InstanceFilter{Server: server})
+	for _, id := range ids {
+		order := operator.RestartOrder{Order: operator.Order{Ref: operator.Ref{Instance: id}}}
+		if out, err := ask[operator.Outcome](ctx, a, "POST /v1/instances/{instance}/restart", order); err == nil && !out.Done && !out.Refused {
+			warn("%s: %s", server, out.Hint)
+		}
+	}
 	if a.json {
 		return a.printJSON(loginOutcome{Server: server, SignedIn: true})
 	}
@@ -99,7 +108,7 @@ func (a *app) logoutCommand() *cobra.Command {
 }
 
 func (a *app) loginConnector() *connect.Connector {
-	return connect.New(connect.Options{TokenDir: filepath.Join(a.paths.State, "tokens")})
+	return connect.New(connect.Options{TokenDir: a.paths.Tokens()})
 }
 
 // loginInstance places the owner's server of this name alone, even if it is disabled.

@@ -59,7 +59,7 @@ func run(ctx context.Context, out io.Writer, host, dir string, command []string)
 	}
 	use, err := loop.Acquire(ctx, placement.Slot{Source: placement.SourceOwner, Server: "server", Session: "s1", Location: at})
 	if err != nil {
-		return errors.Join(err, loop.Envs()[0].Err) // the second says why it is offline
+		return err
 	}
 	defer use.Release()
 

@@ -18,6 +18,9 @@ type Paths struct {
 	State  string // the state directory
 }
 
+// Tokens returns the directory of OAuth logins.
+func (p Paths) Tokens() string { return filepath.Join(p.State, "tokens") }
+
 // Resolve fills what p leaves empty from MCPLACE_* and then the XDG defaults,
 // and makes each path absolute.
 func (p Paths) Resolve() (Paths, error) {

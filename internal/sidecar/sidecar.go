@@ -125,7 +125,7 @@ func (s *sidecar) assemble(ctx context.Context) error {
 	}
 	s.store, s.tokens, s.metrics = s.state.leases, newTokens(s.state.key), newMetrics(s)
 
-	connector := connect.New(connect.Options{Logger: s.log})
+	connector := connect.New(connect.Options{TokenDir: s.opts.Tokens(), Logger: s.log})
 	var driver reconcile.Driver[*connect.Conn] = connector
 	if s.cluster != nil {
 		s.store, s.tokens, driver = s.cluster.Store(), newTokens(s.cluster.TokenKey()), s.cluster.Driver(connector)

@@ -1,0 +1,61 @@
+package placementtest
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/mcplace/mcplace/placement"
+	"github.com/mcplace/mcplace/placement/config"
+)
+
+func TestFileFailsUntilUpdated(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "case.txtar")
+	edit := func(old, next string) {
+		data, _ := os.ReadFile(file)
+		if err := os.WriteFile(file, []byte(strings.Replace(string(data), old, next, 1)), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	check := func(update bool, want string) {
+		t.Helper()
+		if err := checkFile(file, Case{}, update); (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
+			t.Fatalf("got %v, want %q", err, want)
+		}
+	}
+	edit("", "A note.\r\n-- mcp.json --\r\n{\"mcpServers\": {\"a\": {\"command\": \"x\", \"env\": {\"K\": \"1\"}}}}\r\n-- leases --\r\ns1 /w\r\n")
+	check(false, "-update")
+	check(true, "")
+	check(false, "")
+	edit(`"K": "1"`, `"K": "2"`) // masked, so only the ID shows it
+	check(false, "id: ")
+	check(true, "")
+	edit("placement 1", "placement 2")
+	check(true, "upgrade")
+	edit("-- leases --", "-- lease --")
+	check(true, `unknown section "lease"`)
+}
+
+func TestInlineAnswerMayLeaveOutIDsAndNothingElse(t *testing.T) {
+	got := answers(Case{Config: `{"mcpServers": {"a": {"url": "https://a.example"}}}`})[0]
+	const want = "a for all\n kind: http, kept\n url: https://a.example\n oauth: true"
+	if diff := compare(want, got); diff != "" {
+		t.Error(diff)
+	}
+	if compare(strings.Replace(want, ", kept", "", 1), got) == "" || compare("", got) == "" {
+		t.Error("a wrong answer passes")
+	}
+}
+
+func ExampleFormat() {
+	cfg, _ := config.Parse([]byte(`{"mcpServers": {"memory": {"command": "memory-mcp", "shared": true}}}`))
+	fmt.Print(Format(placement.Place(cfg, nil, placement.Fleet{Home: "/home/dev"}, nil)))
+	// Output:
+	// memory for all
+	//   id: 659e3c93ff84
+	//   kind: host, kept
+	//   run: memory-mcp
+	//   cwd: /home/dev
+}
