@@ -63,6 +63,9 @@ func TestClusterNodeRestartsAtOnce(t *testing.T) {
 	atB := c.b.client("sb")
 	wantPID(t, atB, "one", pid)
 	c.a.stop(syscall.SIGTERM)
+	if left, err := c.etcd.Client().Get(t.Context(), "/mcplace/cluster/nodes/a"); err != nil || left.Count != 0 {
+		t.Errorf("a has left its lease to expire: %v, %v", left, err)
+	}
 	if pid = awaitPID(t, atB, "one", pid); !slices.Equal(c.alive(), []int{pid}) {
 		t.Errorf("%v run, want only %d", c.alive(), pid)
 	}
@@ -155,6 +158,16 @@ func TestClusterEtcdLosesItsLeader(t *testing.T) {
 	wantPID(t, atA, "own", own)
 	if pid := awaitPID(t, atB, "one", 0); !slices.Equal(c.alive(), []int{pid}) {
 		t.Errorf("%v run, want only %d", c.alive(), pid)
+	}
+}
+
+func TestClusterProgramThatFailsOnOneNodeMoves(t *testing.T) {
+	c := newTrio(t, 1, "")
+	c.a.write("config/mcp.json", servers("one", `{"command": "/no/such/program", "shared": true, "start": "always"}`))
+	etcdtest.Eventually(t, "a fails to start it", func() bool { return strings.Contains(c.a.log(), "instance backoff") })
+	pid := awaitPID(t, c.b.client("sb"), "one", 0)
+	if got := awaitPID(t, c.a.client("sa"), "one", 0); got != pid {
+		t.Errorf("a reaches %d, want %d", got, pid)
 	}
 }
 

@@ -174,6 +174,10 @@ func (n *Node) Attach(local *operator.Operator) {
 func (n *Node) Close() error {
 	n.end()
 	n.wg.Wait()
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	for n.runsPrograms() && rest(ctx, time.Millisecond) { //nolint:revive // the count trails the loop's shutdown by a moment
+	}
 	if t := n.term.Load(); t != nil && !n.runsPrograms() {
 		n.revoke(t.lease)
 	}

@@ -51,7 +51,7 @@ func (n *Node) share(ctx context.Context, f operator.InstanceFilter) (s share, e
 		if !clusterWide(entry) || f.Server != "" && f.Server != server {
 			continue
 		}
-		// Neither filter can be invalid, and a cluster-wide slot sorts first.
+		// Neither filter can be invalid.
 		rows, _ := n.local.Instances(ctx, operator.InstanceFilter{Server: server})
 		used := rows
 		if f.Session != "" {

@@ -87,11 +87,15 @@ func (s *store) narrow(u lease.Update) lease.Update {
 	return own
 }
 
-// Home returns where the watch last saw a session, or the zero Home.
+// Home returns where the watch last saw a session, if that node is registered,
+// and otherwise the zero Home.
 func (n *Node) Home(session string) Home {
 	n.store.mu.RLock()
 	defer n.store.mu.RUnlock()
-	return n.store.homes[session]
+	if home := n.store.homes[session]; n.view.Load().nodes[home.Node] != nil {
+		return home
+	}
+	return Home{}
 }
 
 // Locate asks etcd where a session lives, and fails with [lease.ErrNotFound] if
