@@ -3,6 +3,7 @@
 package main
 
 import (
+	"bufio"
 	"context"
 	"fmt"
 	"net/http"
@@ -15,6 +16,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -324,6 +326,26 @@ func TestClusterIdleProgramWakesOnItsOwner(t *testing.T) {
 	callTool(t, atB, "one__pid", nil)
 	if in := c.c.await(1, "server=one")[0]; in.Node != "a" || in.Starts < 2 {
 		t.Errorf("c lists %+v, want a second start on a", in)
+	}
+}
+
+func TestClusterEventsCoverOtherNodes(t *testing.T) {
+	c := newTrio(t, 1, "")
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	req, _ := http.NewRequestWithContext(ctx, http.MethodGet, c.b.URL+"/v1/events", nil)
+	resp, err := bearer(c.b.Token).RoundTrip(req)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer resp.Body.Close()
+	c.a.put("s", "")
+	for lines, n := bufio.NewScanner(resp.Body), 0; n < 2; {
+		if !lines.Scan() {
+			t.Fatal("b never said to read everything again")
+		} else if lines.Text() == `data: {"type":"all"}` {
+			n++
+		}
 	}
 }
 

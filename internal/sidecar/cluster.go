@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"net"
 	"net/http"
 	"net/url"
@@ -20,6 +21,7 @@ import (
 	"github.com/mcplace/mcplace/internal/origin"
 	"github.com/mcplace/mcplace/internal/sessionapi"
 	"github.com/mcplace/mcplace/lease"
+	"github.com/mcplace/mcplace/placement/reconcile"
 )
 
 // releaseTime is how long a release waits for the session's node before it goes to etcd itself.
@@ -198,6 +200,14 @@ func (s *sidecar) routePut(w http.ResponseWriter, r *http.Request) error {
 	}
 	r.Body = io.NopCloser(bytes.NewReader(body))
 	return s.put(w, r)
+}
+
+// changes yields the loop's events, and in a cluster those of [cluster.Node.Events].
+func (s *sidecar) changes(ctx context.Context) iter.Seq[reconcile.Event] {
+	if s.cluster != nil {
+		return s.cluster.Events(ctx)
+	}
+	return s.loop.Events(ctx)
 }
 
 func readAll(w http.ResponseWriter, r *http.Request, limit int) ([]byte, error) {

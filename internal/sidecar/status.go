@@ -63,7 +63,7 @@ func (s *sidecar) events(life context.Context) http.Handler {
 		w.Header().Set("Content-Type", "text/event-stream")
 		w.Header().Set("Cache-Control", "no-store")
 		control := http.NewResponseController(w)
-		for e := range s.loop.Events(ctx) {
+		for e := range s.changes(ctx) {
 			data, _ := json.Marshal(s.describe(e))
 			_ = control.SetWriteDeadline(time.Now().Add(30 * time.Second))
 			if _, err := fmt.Fprintf(w, "data: %s\n\n", data); err != nil || control.Flush() != nil {
