@@ -80,6 +80,10 @@ func TestClusterNodePaused(t *testing.T) {
 
 	_ = c.a.cmd.Process.Signal(syscall.SIGSTOP)
 	defer func() { _ = c.a.cmd.Process.Signal(syscall.SIGCONT) }()
+	testserver.Eventually(t, "all of a's threads have stopped", func() bool {
+		stopped, _ := syscall.Wait4(c.a.PID, nil, syscall.WUNTRACED|syscall.WNOHANG, nil)
+		return stopped == c.a.PID
+	})
 	if a := c.b.status().Nodes[0]; a.Name != "a" || a.Reachable || a.Error == "" {
 		t.Errorf("b says of the paused node: %+v", a)
 	}

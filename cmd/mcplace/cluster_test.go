@@ -312,7 +312,7 @@ func TestClusterOperatorAndEdits(t *testing.T) {
 
 	c.a.write("config/mcp.json", servers())
 	pid = awaitPID(t, atB, "one", pid)
-	if in := c.a.await(1, "server=one")[0]; in.Node != "b" || !slices.Equal(c.alive(), []int{pid}) {
+	if in := c.a.await(1, "server=one")[0]; in.Node == "a" || in.PID != pid || !slices.Equal(c.alive(), []int{pid}) { // the start woke c too
 		t.Errorf("after a has dropped it, %v run and a lists %+v", c.alive(), in)
 	}
 }
