@@ -79,7 +79,14 @@ func (c *Conn) newClient(spec *placement.HTTP) *client {
 	return h
 }
 
-func (c *Conn) limits() *config.Limits { return c.instance().Limits }
+// limits returns the rules on hosts. They are for HTTP servers: a program is
+// reached over HTTP only at another node of a cluster.
+func (c *Conn) limits() *config.Limits {
+	if in := c.instance(); in.Entry.Command == "" {
+		return in.Limits
+	}
+	return &config.Limits{}
+}
 
 func (c *Conn) openHTTP(ctx context.Context, spec *placement.HTTP) error {
 	c.client = c.newClient(spec)

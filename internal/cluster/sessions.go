@@ -146,6 +146,8 @@ func (n *Node) Forward(w http.ResponseWriter, r *http.Request, body []byte, node
 			err = fmt.Errorf("the session's node %q did not answer, and may have got the request: %w", node, failure)
 		},
 	}
+	// Otherwise the server closes the body when the answer begins, which can cut the answer short.
+	_ = http.NewResponseController(w).EnableFullDuplex()
 	proxy.ServeHTTP(w, r)
 	return err
 }
