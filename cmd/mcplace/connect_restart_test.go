@@ -62,7 +62,7 @@ func TestConnectNeverRepeatsACallThatMayHaveActed(t *testing.T) {
 		p := r.connect()
 		p.hello(version)
 		p.send(p.toolCall("cut", "raw__wait", `{"ms":600000}`))
-		awaitEvents(t, journal, "call:wait", 1)
+		awaitEvent(t, journal, "call:wait")
 		p.call("raw__echo", "") // leaves an idle connection, which dies below
 		r.find().kill(syscall.SIGKILL)
 		wantText(t, p.expect(`"id":"cut"`), "may have acted", `"isError":true`, `"mcplace/delivery":"sent"`)
@@ -115,5 +115,17 @@ func TestConnectDropsAnAnswerToAnEarlierSidecar(t *testing.T) {
 	}
 	p.send(p.toolCall("third", "raw__params", ""))
 	answer(p.expect("elicitation/create"), "accept")
-	awaitEvents(t, journal, "call:params", 1)
+	awaitEvent(t, journal, "call:params")
+}
+
+func TestConnectSendsVarsAgainBeforeTheNextCall(t *testing.T) {
+	inBothEras(t, func(t *testing.T, version string) {
+		r := serve(t, "raw", testserver.JSON(testserver.Options{}, `{"env": {"MINE": "${session:TOKEN}"}}`)).stopsLast()
+		r.env = append(r.env, "TOKEN=abc")
+		p := r.connect("--var", "TOKEN")
+		p.hello(version)
+		r.stop(syscall.SIGKILL)
+		r.start()
+		wantText(t, p.call("raw__info", ""), "MINE=abc")
+	})
 }

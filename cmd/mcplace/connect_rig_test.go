@@ -220,7 +220,7 @@ func inBothEras(t *testing.T, test func(t *testing.T, version string)) {
 	}
 }
 
-func awaitEvents(t *testing.T, journal, event string, n int) {
+func awaitEvent(t *testing.T, journal, event string) {
 	t.Helper()
-	testserver.Eventually(t, fmt.Sprintf("the server has seen %s %d times", event, n), func() bool { return len(testserver.Events(journal, event)) >= n })
+	testserver.Eventually(t, "the server has seen "+event, func() bool { return len(testserver.Events(journal, event)) > 0 })
 }

@@ -59,10 +59,10 @@ func TestConnectKeepsPayloadsAndOrder(t *testing.T) {
 		wantText(t, len(p.call("raw__echo", `{"text":"`+big+`"}`))/len(big), "1")
 
 		p.send(p.toolCall("slow", "raw__wait", `{"text":"slow","ms":600000}`))
-		awaitEvents(t, journal, "call:wait", 1)
+		awaitEvent(t, journal, "call:wait")
 		wantText(t, p.call("raw__echo", `{"text":"not held up"}`), "not held up")
 		p.send(cancellation("slow"))
-		awaitEvents(t, journal, "cancelled:slow", 1)
+		awaitEvent(t, journal, "cancelled:slow")
 
 		for i := range 30 {
 			p.send(p.toolCall(fmt.Sprint("hasty", i), "raw__wait", `{"text":"hasty","ms":600000}`), cancellation(fmt.Sprint("hasty", i)))

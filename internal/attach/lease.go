@@ -15,6 +15,8 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/mcplace/mcplace/internal/autostart"
+	"github.com/mcplace/mcplace/internal/paths"
 	"github.com/mcplace/mcplace/internal/relay"
 	"github.com/mcplace/mcplace/internal/sessionapi"
 	"github.com/mcplace/mcplace/internal/shellword"
@@ -133,7 +135,15 @@ func (l *Lease) Find(ctx context.Context, urgent bool) (e relay.Endpoint, err er
 	} else if len(grant.Locations) == 0 {
 		return e, errors.New("the lease ended as soon as it was granted")
 	}
-	return relay.Endpoint{URL: grant.Locations[0].URL, Token: grant.Token}, nil
+	e = relay.Endpoint{URL: grant.Locations[0].URL, Token: grant.Token}
+	// After a restart the token still works and the vars are lost. Only a legacy client would notice in time.
+	if granter := l.sidecar.seen; len(l.sidecar.withhold) > 0 {
+		e.Unchanged = func(ctx context.Context) bool {
+			now, err := autostart.Probe(ctx, l.sidecar.State)
+			return err == nil && now.Started.Equal(granter.Started)
+		}
+	}
+	return e, nil
 }
 
 // Notice implements [relay.Source]. It says why the project file is left out, if it is.
@@ -167,6 +177,9 @@ func (l *Lease) project() (p lease.Project) {
 		notice = fmt.Sprintf("This project's own MCP servers are left out: %v.", err)
 	default:
 		notice = fmt.Sprintf("%s is not trusted, so this project's own MCP servers are left out. The user can review and approve it with: mcplace trust %s", f.Path(), shellword.Quote(f.Dir))
+		if usual, _ := (paths.Paths{}).Resolve(); usual.State != l.sidecar.State {
+			notice += " --state " + shellword.Quote(l.sidecar.State)
+		}
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -16,8 +16,11 @@ import (
 	"github.com/mcplace/mcplace/internal/sidecar"
 )
 
-// restartGrace is how long a sidecar that has gone may take to come back by other means.
-const restartGrace = time.Second
+const (
+	// restartGrace is how long a sidecar that has gone may take to come back by other means.
+	restartGrace = time.Second
+	lookTime     = 10 * time.Second
+)
 
 // A Sidecar is whichever one runs on a state directory. As a [relay.Source] it
 // gives the operator's endpoint.
@@ -30,22 +33,37 @@ type Sidecar struct {
 	Warn  func(format string, args ...any)
 
 	withhold []string
+	up       bool           // the last urgent look found or started one
 	seen     sidecar.Status // of the last one
 }
 
-// ensure makes sure that a sidecar runs, and tells the user about a new one.
-func (s *Sidecar) ensure(ctx context.Context) error {
-	o := autostart.Options{Paths: s.Paths, By: s.self(), Withhold: s.withhold}
-	if s.seen.PID != 0 {
-		o.Grace = restartGrace
+// reach fails unless a sidecar runs. If urgent, it starts one.
+func (s *Sidecar) reach(ctx context.Context, urgent bool) (err error) {
+	var status sidecar.Status
+	var started bool
+	if urgent {
+		o := autostart.Options{Paths: s.Paths, By: s.self(), Withhold: s.withhold}
+		if s.up {
+			o.Grace = restartGrace
+		}
+		status, started, err = autostart.Ensure(ctx, o)
+		s.up = err == nil
+	} else {
+		ctx, cancel := context.WithTimeout(ctx, lookTime)
+		defer cancel()
+		status, err = autostart.Probe(ctx, s.State)
 	}
-	status, started, err := autostart.Ensure(ctx, o)
-	if err != nil || status.PID == s.seen.PID {
-		return err
+	if err == nil && !status.Started.Equal(s.seen.Started) {
+		s.introduce(status, started)
 	}
+	return err
+}
+
+// introduce tells the user about a sidecar that is new to this process.
+func (s *Sidecar) introduce(status sidecar.Status, started bool) {
 	switch s.seen = status; {
 	case started:
-		s.Warn("started the sidecar (pid %d), whose servers get the environment of this %s; its log is %s", status.PID, o.By, autostart.LogPath(s.State))
+		s.Warn("started the sidecar (pid %d), whose servers get the environment of this %s; its log is %s", status.PID, s.self(), autostart.LogPath(s.State))
 	case s.Quiet:
 	case status.StartedBy != "":
 		s.Warn("using the sidecar (pid %d), whose servers get the environment of %s", status.PID, status.StartedBy)
@@ -61,7 +79,6 @@ func (s *Sidecar) ensure(ctx context.Context) error {
 	for _, p := range status.Problems {
 		s.Warn("%s: %s: %s", p.File, p.Severity, p.String())
 	}
-	return nil
 }
 
 func sameFile(a, b string) bool {
@@ -94,14 +111,3 @@ func (s *Sidecar) Find(ctx context.Context, urgent bool) (relay.Endpoint, error)
 
 // Notice implements [relay.Source].
 func (*Sidecar) Notice() string { return "" }
-
-// reach fails unless a sidecar runs. If urgent, it starts one.
-func (s *Sidecar) reach(ctx context.Context, urgent bool) error {
-	if urgent {
-		return s.ensure(ctx)
-	}
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
-	defer cancel()
-	_, err := autostart.Probe(ctx, s.State)
-	return err
-}

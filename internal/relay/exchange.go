@@ -23,7 +23,7 @@ type reply struct {
 
 // post sends a request once. What comes before its answer goes to hear.
 func (r *relay) post(ctx context.Context, l *link, header http.Header, id, line []byte, hear func(wire.Message, []byte)) (reply, error) {
-	resp, err := r.conns.do(ctx, http.MethodPost, l.url, header, line)
+	resp, err := r.conns.do(ctx, http.MethodPost, l.target, header, line)
 	if err != nil {
 		return reply{}, err
 	}
@@ -90,7 +90,7 @@ func readFailure(id []byte, status int, body []byte) ([]byte, error) {
 // notify sends a message that has no answer. It matters only to the legacy session that it is for.
 func (r *relay) notify(l *link, line []byte) {
 	if l.session != "" {
-		_, _ = r.post(l.life, l, l.legacy, nil, line, r.hearer(l))
+		_, _ = r.post(r.life, l, l.legacy, nil, line, r.hearer(l))
 	}
 }
 

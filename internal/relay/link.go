@@ -26,7 +26,7 @@ const (
 // is one. It does not change once it is in use.
 type link struct {
 	mark    string // sets its requests' ids apart from those of other links
-	url     *url.URL
+	target  target
 	session string
 	// Headers: without the session, and with it.
 	plain, legacy http.Header
@@ -43,8 +43,8 @@ type setup struct {
 	subscribed   map[string]wire.Object // by URI
 }
 
-func (r *relay) newLink(to *url.URL, plain http.Header) *link {
-	l := &link{mark: strconv.FormatInt(r.links.Add(1), 10) + ":", url: to, plain: plain, legacy: plain}
+func (r *relay) newLink(to target, plain http.Header) *link {
+	l := &link{mark: strconv.FormatInt(r.links.Add(1), 10) + ":", target: to, plain: plain, legacy: plain}
 	l.life, l.end = context.WithCancel(r.life)
 	return l
 }
@@ -78,7 +78,7 @@ func (r *relay) adopt(on *link, hello wire.Object, got reply) {
 	r.mu.Lock()
 	r.setup = setup{hello: hello, capabilities: m.Body.Object("capabilities"), subscribed: map[string]wire.Object{}}
 	r.mu.Unlock()
-	l := r.newLink(on.url, on.plain)
+	l := r.newLink(on.target, on.plain)
 	l.join(got)
 	stream := r.openStream(l)
 	r.link.Swap(l).end()
@@ -120,7 +120,7 @@ func (r *relay) relink(ctx context.Context, failed *link, urgent bool) (*link, e
 	if err != nil {
 		return nil, err
 	}
-	l := r.newLink(to, http.Header{
+	l := r.newLink(target{to, e.Unchanged}, http.Header{
 		"Authorization": {"Bearer " + e.Token.Reveal()}, "Content-Type": {"application/json"}, "Accept": {"application/json, text/event-stream"},
 	})
 	r.mu.Lock()

@@ -26,6 +26,12 @@ type notSent struct{ error }
 
 func (e notSent) Unwrap() error { return e.error }
 
+// A target is where requests go.
+type target struct {
+	*url.URL
+	unchanged func(context.Context) bool // see Endpoint
+}
+
 // A pool speaks HTTP/1.1. Unlike [http.Transport], it sees that an idle
 // connection has died before it writes to it, so that a restart between two
 // calls leaves no doubt about the second. It also needs no goroutines.
@@ -70,7 +76,7 @@ func (r *response) bytes() ([]byte, error) {
 	return data, err
 }
 
-func (p *pool) do(ctx context.Context, method string, to *url.URL, header http.Header, body []byte) (*response, error) {
+func (p *pool) do(ctx context.Context, method string, to target, header http.Header, body []byte) (*response, error) {
 	c, err := p.get(ctx, to)
 	if err != nil {
 		return nil, notSent{err}
@@ -98,7 +104,7 @@ func (p *pool) do(ctx context.Context, method string, to *url.URL, header http.H
 	}}, nil
 }
 
-func (p *pool) get(ctx context.Context, to *url.URL) (*conn, error) {
+func (p *pool) get(ctx context.Context, to target) (*conn, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -119,6 +125,9 @@ func (p *pool) get(ctx context.Context, to *url.URL) (*conn, error) {
 	if c.socket, err = tcp.(*net.TCPConn).SyscallConn(); err == nil && to.Scheme == "https" {
 		secure := tls.Client(tcp, &tls.Config{ServerName: to.Hostname()})
 		c.Conn, err = secure, secure.HandshakeContext(ctx)
+	}
+	if err == nil && to.unchanged != nil && !to.unchanged(ctx) {
+		err = errors.New("the sidecar has restarted")
 	}
 	if err != nil {
 		return nil, errors.Join(err, tcp.Close())

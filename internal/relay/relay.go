@@ -33,6 +33,9 @@ const (
 type Endpoint struct {
 	URL   string
 	Token secret.Value
+	// Unchanged, if set, is asked at each new connection. If it says no, the
+	// endpoint is found again before anything is sent.
+	Unchanged func(context.Context) bool
 }
 
 // A Source knows where the endpoint is.

@@ -13,15 +13,15 @@ import (
 // idlePatience is how long a client that only listens leaves it to others to bring the endpoint back.
 const idlePatience = 10 * time.Second
 
-// openStream returns a legacy session's GET stream, or nil if that cannot be opened.
+// openStream returns a legacy session's GET stream, or the answer that it has none. Nil is a failure.
 func (r *relay) openStream(l *link) *response {
 	if l.session == "" {
 		return nil
 	}
-	resp, err := r.conns.do(l.life, http.MethodGet, l.url, l.legacy, nil)
+	resp, err := r.conns.do(l.life, http.MethodGet, l.target, l.legacy, nil)
 	if err != nil {
 		return nil
-	} else if !isStream(resp) {
+	} else if !isStream(resp) && resp.status != http.StatusMethodNotAllowed {
 		resp.close()
 		return nil
 	}
@@ -34,6 +34,10 @@ func (r *relay) follow(l *link, stream *response) {
 		return
 	}
 	for ; stream != nil; stream = r.openStream(l) {
+		if !isStream(stream) {
+			stream.close()
+			return
+		}
 		_, _ = readStream(stream, r.hearer(l))
 		if stream.close(); !sleep(l.life, 50*time.Millisecond) {
 			return
@@ -63,16 +67,15 @@ func (r *relay) regain(ctx context.Context, failed *link) {
 // listen keeps a modern subscriptions/listen open until the client cancels it.
 func (r *relay) listen(c *call) []byte {
 	var granted wire.Object // at the first acknowledgement
-	for try := 1; c.ctx.Err() == nil; try++ {
+	for try := 1; sleep(c.ctx, min(time.Duration(try-1)*100*time.Millisecond, 5*time.Second)); try++ {
 		l := r.link.Load()
 		got, err := r.post(c.ctx, l, r.header(l, c), c.ID, c.line, func(m wire.Message, line []byte) {
-			switch {
-			case m.Method != "notifications/subscriptions/acknowledged":
+			if m.Method != "notifications/subscriptions/acknowledged" {
 				r.write(line)
-			case granted == nil:
+			} else if try = 0; granted == nil {
 				granted = m.Body.Object("notifications")
 				r.write(line)
-			default:
+			} else {
 				r.announceMissed(c, granted)
 			}
 		})

@@ -111,18 +111,19 @@ function machines({ status, envs }, instances) {
   const nodes = status.nodes ?? [{ name: status.node, reachable: true }];
   const all = new Map();
   const add = (key, name, ...details) => all.set(key, { name, details, instances: [] }).get(key);
+  if (instances.some((i) => i.state === "unplaced")) add("unplaced", "Unplaced");
   for (const n of nodes) {
     add(`host/${n.name}`, "host", h(`span.state.${n.reachable ? "good" : "bad"}`, n.reachable ? "online" : "unreachable"), h("code.dim", n.name),
       n.configDiffers && h("span.tag.busy", "config differs")).error = n.error;
   }
   for (const e of envs) {
     add(`env/${e.name}`, e.name, h(`span.state.${e.state !== "online" ? "bad" : e.probed ? "good" : "calm"}`, e.state !== "online" || e.probed ? e.state : "not probed"),
-      h("code.dim", `${e.type} ${e.target}`, e.via && ` via ${e.via}`), Object.entries(e.labels ?? {}).map(([k, v]) => h("span.tag", `${k}=${v}`)),
+      h("code.dim", e.type === "ssh" && "ssh ", e.target, e.via && ` via ${e.via}`), Object.entries(e.labels ?? {}).map(([k, v]) => h("span.tag", `${k}=${v}`)),
       e.maxInstances && h("span.tag", `at most ${e.maxInstances}`)).error = e.error;
   }
   for (const i of instances) {
-    const [key, name] = i.state === "unplaced" ? ["unplaced", "Unplaced"] : [i.runsOn === "host" ? `host/${i.node}` : `env/${i.runsOn}`, i.runsOn];
-    (all.get(key) ?? add(key, name)).instances.push(i);
+    const key = i.state === "unplaced" ? "unplaced" : i.runsOn === "host" ? `host/${i.node}` : `env/${i.runsOn}`;
+    (all.get(key) ?? add(key, i.runsOn)).instances.push(i);
   }
   const trouble = (i) => ({ bad: 2, busy: i.state === "sign-in" ? 1 : 0 })[TONES[i.state]] ?? 0;
   const filtered = view.state || view.search || view.session;
