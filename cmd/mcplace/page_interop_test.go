@@ -24,7 +24,7 @@ func (r *rig) browse(scenario string, args ...string) {
 	}
 	link := strings.TrimSpace(r.ok("status", "--open"))
 	cmd := exec.CommandContext(r.t.Context(), "node", append([]string{"testdata/page.cjs", chromium, link, scenario}, args...)...)
-	cmd.Env = append([]string{"NODE_PATH="+filepath.Join(peers(r.t), "node_modules")}, r.env...)
+	cmd.Env = append([]string{"NODE_PATH=" + filepath.Join(peers(r.t), "node_modules")}, r.env...)
 	if out, err := cmd.CombinedOutput(); err != nil || !strings.Contains(string(out), "all checks passed") {
 		r.t.Fatalf("%v:\n%s", err, out)
 	}
