@@ -67,9 +67,14 @@ type catalog struct {
 func (c *Conn) Catalog() *Catalog { return c.catalog.current.Load() }
 
 // SyncTools returns the catalog once it holds any change of tools that the
-// server has announced, or else when ctx ends. The error is that of the last
-// listing; the catalog then keeps the tools of the one before.
+// server has announced, or else when ctx ends or 5 s have passed. The error is
+// that of the last listing; the catalog then keeps the tools of the one before.
 func (c *Conn) SyncTools(ctx context.Context) (*Catalog, error) {
+	if c.relist(0) == nil {
+		return c.Catalog(), nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
 	err := c.sync(ctx, 0)
 	return c.Catalog(), err
 }

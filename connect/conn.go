@@ -69,6 +69,8 @@ type Conn struct {
 
 	mu        sync.Mutex
 	calls     map[uint64]*call
+	alarm     *time.Timer                   // runs expire
+	alarmAt   time.Time                     // zero if it is not set
 	questions map[string]context.CancelFunc // the server's open requests, by raw id
 	given     []named                       // every value that the instance got by name
 }
@@ -100,6 +102,7 @@ func newConn(k *Connector, in placement.Instance, vars map[string]secret.Value) 
 	}
 	c.stderr = c.secrets.Writer(c.ring)
 	c.life, c.endLife = context.WithCancelCause(context.Background())
+	c.alarm = time.AfterFunc(time.Hour, c.expire)
 	c.peer.Store(&peer{})
 	c.listener.Store(&Listener{})
 	c.catalog.current.Store(&Catalog{})
@@ -159,6 +162,7 @@ func (c *Conn) end(cause error) {
 	c.endLife(c.clean(cause))
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.alarm.Stop()
 	for _, call := range c.calls {
 		call.fail(context.Cause(c.life))
 	}

@@ -33,17 +33,18 @@ const (
 
 var errNotReading = errors.New("the server is not reading its input")
 
-// A pipe is the link to a program: one JSON message a line. One goroutine
-// writes, so a server that stops reading blocks no caller, and a message that
-// its caller gives up on is either sent whole or not at all.
+// A pipe is the link to a program: one JSON message a line. Only its own
+// goroutine waits to write, so a server that stops reading blocks no caller, and
+// a message that its caller gives up on is either sent whole or not at all.
 type pipe struct {
 	conn    *Conn
 	process process
 	wake    chan struct{}
 	done    chan struct{} // closed when stdout has been read to its end
 
-	mu    sync.Mutex
-	queue []*queued
+	mu      sync.Mutex
+	queue   []*queued
+	writing bool // a write is under way
 }
 
 type queued struct {
@@ -60,7 +61,7 @@ func (c *Conn) attach(p process) {
 }
 
 func (l *pipe) request(_ context.Context, call *call) func() bool {
-	q := &queued{data: call.data}
+	q := &queued{data: append(call.data, '\n')} //nolint:gocritic // the message's spare capacity saves a copy
 	if !l.enqueue(q) {
 		call.fail(errNotReading)
 	}
@@ -75,7 +76,7 @@ func (l *pipe) request(_ context.Context, call *call) func() bool {
 }
 
 func (l *pipe) send(_ context.Context, m wire.Message) error {
-	if !l.enqueue(&queued{data: m.JSON()}) {
+	if !l.enqueue(&queued{data: append(m.JSON(), '\n')}) {
 		return errNotReading
 	}
 	return nil
@@ -88,27 +89,42 @@ func (l *pipe) enqueue(q *queued) bool {
 		return false
 	}
 	l.queue = append(l.queue, q)
-	select {
-	case l.wake <- struct{}{}:
-	default:
+	// An idle local pipe takes a message at once, which saves waking the writer.
+	if local, ok := l.process.(interface{ TryWrite([]byte) int }); ok && !l.writing && len(l.queue) == 1 {
+		l.writing = true
+		l.mu.Unlock()
+		n := local.TryWrite(q.data)
+		l.mu.Lock()
+		if l.writing, q.sent, q.data = false, n > 0, q.data[n:]; len(q.data) == 0 {
+			l.queue = slices.Delete(l.queue, 0, 1)
+		}
+	}
+	if len(l.queue) > 0 && !l.writing {
+		select {
+		case l.wake <- struct{}{}:
+		default:
+		}
 	}
 	return true
 }
 
-// take removes the next messages from the queue and returns them as lines.
-func (l *pipe) take() []byte {
+// take removes the next messages from the queue, for the writer, which had
+// taken some before if again is set. It returns nil if it has nothing to do.
+func (l *pipe) take(again bool) (batch []byte) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	var batch []byte
+	if l.writing && !again {
+		return nil // a caller is writing, and wakes the writer afterwards
+	}
 	n := 0
 	for ; n < len(l.queue) && (n == 0 || len(batch)+len(l.queue[n].data) < maxBatch); n++ {
 		if l.queue[n].sent = true; n == 0 {
-			batch = append(l.queue[n].data, '\n') //nolint:gocritic // the message's spare capacity saves a copy
+			batch = l.queue[n].data
 		} else {
-			batch = append(append(batch, l.queue[n].data...), '\n')
+			batch = append(batch, l.queue[n].data...)
 		}
 	}
-	l.queue = slices.Delete(l.queue, 0, n)
+	l.queue, l.writing = slices.Delete(l.queue, 0, n), n > 0
 	return batch
 }
 
@@ -119,7 +135,7 @@ func (l *pipe) write() {
 		case <-l.conn.life.Done():
 			return
 		}
-		for batch := l.take(); batch != nil; batch = l.take() {
+		for batch := l.take(false); batch != nil; batch = l.take(true) {
 			if _, err := l.process.Write(batch); err != nil {
 				l.lost("closed its input", l.done)
 				return

@@ -68,6 +68,9 @@ func (c *Conn) callWithRoots(ctx context.Context, req Request, params, meta wire
 
 // withOurRoots returns params with our roots as the answer to every question for roots.
 func (c *Conn) withOurRoots(params wire.Object) wire.Object {
+	if len(params.Without("inputResponses", "requestState")) == len(params) {
+		return params
+	}
 	var answers wire.Object
 	for _, a := range params.Object("inputResponses") {
 		if answer, _ := wire.ParseObject(a.Value); len(answer.Without("roots")) < len(answer) {

@@ -26,13 +26,14 @@ type call struct {
 	notify   func(method string, params json.RawMessage)
 	ask      func(ctx context.Context, method string, params json.RawMessage) (json.RawMessage, error)
 	pause    *pause
+	timeout  time.Duration // 0 for none
 	wake     chan struct{}
 	opened   atomic.Pointer[session] // by a handshake over HTTP
 
 	mu      sync.Mutex
 	backlog []note
 	size    int
-	moved   bool // there was progress
+	movedAt time.Time // when it was sent, or last made progress
 	answer  wire.Message
 	err     error
 }
@@ -82,7 +83,9 @@ func (call *call) answered() bool {
 
 func (call *call) post(method string, params wire.Object) {
 	call.update(func() {
-		call.moved = call.moved || method == "notifications/progress"
+		if method == "notifications/progress" {
+			call.movedAt = time.Now()
+		}
 		if call.notify != nil && call.size < maxBacklog {
 			n := note{method, params.JSON()}
 			call.backlog, call.size = append(call.backlog, n), call.size+len(n.params)+len(method)
@@ -92,11 +95,12 @@ func (call *call) post(method string, params wire.Object) {
 
 // roundTrip sends call and waits for its end. A timeout of 0 waits for ever.
 func (c *Conn) roundTrip(ctx context.Context, call *call, timeout time.Duration) (wire.Object, error) {
+	call.timeout, call.movedAt = timeout, time.Now()
 	if err := c.register(ctx, call); err != nil {
 		return nil, &CallError{Delivery: NotSent, Err: err}
 	}
 	finish := c.link.request(ctx, call)
-	answer, abandoned, err := call.await(ctx, timeout)
+	answer, abandoned, err := call.await(ctx)
 	c.mu.Lock()
 	delete(c.calls, call.id)
 	c.mu.Unlock()
@@ -130,47 +134,55 @@ func (c *Conn) register(ctx context.Context, call *call) error {
 	if c.life.Err() != nil {
 		return context.Cause(c.life)
 	}
-	c.calls[call.id] = call
+	if c.calls[call.id] = call; call.timeout > 0 {
+		c.setAlarm(call.movedAt.Add(call.timeout))
+	}
 	return nil
 }
 
-// await passes on the call's notifications until it is settled or abandoned.
-func (call *call) await(ctx context.Context, timeout time.Duration) (answer wire.Message, abandoned bool, err error) {
-	timer := time.NewTimer(timeout)
-	defer timer.Stop()
-	expired := timer.C
-	if timeout == 0 {
-		expired = nil
+// setAlarm has expire run by the time at. One timer serves all calls, and is
+// seldom touched, since a later call is seldom due sooner. It needs the lock.
+func (c *Conn) setAlarm(at time.Time) {
+	if c.alarmAt.IsZero() || at.Before(c.alarmAt) {
+		c.alarmAt = at
+		c.alarm.Reset(time.Until(at))
 	}
-	for {
+}
+
+// expire fails the calls that have run out of time.
+func (c *Conn) expire() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.alarmAt = time.Time{}
+	for _, call := range c.calls {
+		call.update(func() {
+			if left := max(call.timeout-time.Since(call.movedAt), call.pause.left(call.timeout)); call.timeout > 0 && left > 0 {
+				c.setAlarm(time.Now().Add(left))
+			} else if call.timeout > 0 {
+				call.err = timeoutError(call.timeout)
+			}
+		})
+	}
+}
+
+// await passes on the call's notifications until it is settled or abandoned.
+func (call *call) await(ctx context.Context) (answer wire.Message, abandoned bool, err error) {
+	for answer.Kind == 0 && err == nil {
 		select {
 		case <-ctx.Done():
 			return answer, true, context.Cause(ctx)
-		case <-expired:
-			if left := call.pause.left(timeout); left > 0 {
-				timer.Reset(left)
-			} else if len(call.wake) == 0 {
-				return answer, true, timeoutError(timeout)
-			} else {
-				timer.Reset(0) // first see what came while the caller was busy
-			}
 		case <-call.wake:
-			call.mu.Lock()
-			backlog, moved := call.backlog, call.moved
-			answer, err = call.answer, call.err
-			call.backlog, call.size, call.moved = nil, 0, false
-			call.mu.Unlock()
-			for _, n := range backlog {
-				call.notify(n.method, n.params)
-			}
-			if answer.Kind != 0 || err != nil {
-				return answer, false, err
-			}
-			if moved {
-				timer.Reset(timeout)
-			}
+		}
+		call.mu.Lock()
+		backlog := call.backlog
+		answer, err, call.backlog, call.size = call.answer, call.err, nil, 0
+		call.mu.Unlock()
+		for _, n := range backlog {
+			call.notify(n.method, n.params)
 		}
 	}
+	_, abandoned = errors.AsType[timeoutError](err)
+	return answer, abandoned, err
 }
 
 // A timeoutError is a [context.DeadlineExceeded] that names the setting.

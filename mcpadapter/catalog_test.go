@@ -83,7 +83,7 @@ func TestClashOrBadSchemaWithholdsOnlyThatTool(t *testing.T) {
 	want(t, try(t.Context(), cs, "none", testserver.Args{}), "not offered", "inputSchema")
 	want(t, try(t.Context(), cs, "c__mine", testserver.Args{}), "unknown tool")
 	s, _ := r.loop.Session("s")
-	want(t, fmt.Sprint(r.Withheld(s.Session, s.Sites[0].Location)), "none its inputSchema", "list its inputSchema", `same its name clashes with server "a"`, `c__mine its name clashes with server "c"`)
+	want(t, fmt.Sprint(r.Withheld(s, s.Sites[0].Location)), "none its inputSchema", "list its inputSchema", `same its name clashes with server "a"`, `c__mine its name clashes with server "c"`)
 }
 
 func TestResourceClashGoesToTheFirstServer(t *testing.T) {

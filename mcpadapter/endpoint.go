@@ -124,15 +124,16 @@ func (a *Adapter) endpoint(name, nonce string, at lease.Location) (*endpoint, vi
 }
 
 func (a *Adapter) viewOf(name, nonce string, at lease.Location) (view, bool) {
-	s, ok := a.loop.Session(name)
-	i := slices.IndexFunc(s.Placement.Leases, func(l placement.Assignment) bool { return l.Location == at })
+	s, _ := a.loop.Session(name)
+	p, ok := a.loop.PlacementOf(s)
+	i := slices.IndexFunc(p.Leases, func(l placement.Assignment) bool { return l.Location == at })
 	if !ok || s.Nonce != nonce || i < 0 {
 		return view{}, false
 	}
-	ids := s.Placement.Leases[i].Servers
+	ids := p.Leases[i].Servers
 	v := view{readOnly: s.ReadOnly, servers: make([]server, 0, len(ids))}
-	for j := range s.Placement.Instances {
-		if in := &s.Placement.Instances[j]; ids[in.Server] == in.ID {
+	for j := range p.Instances {
+		if in := &p.Instances[j]; ids[in.Server] == in.ID {
 			v.servers = append(v.servers, server{in, in.Entry.ToolPrefix(in.Server)})
 		}
 	}

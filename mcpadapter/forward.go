@@ -139,9 +139,7 @@ func (x *exchange) withItem(ctx context.Context, k *listKind, name string, f fun
 	return x.with(ctx, srv, func(u use) (connect.Result, error) {
 		srv.Instance = &u.Instance
 		if e := u.Instance.Entry; k == tools && (e.Approval != config.ApprovalAuto || e.Confirm || x.view.readOnly) {
-			wait, cancel := context.WithTimeout(ctx, x.opts.ListWait)
-			_, err := u.Conn.SyncTools(wait)
-			if cancel(); err != nil {
+			if _, err := u.Conn.SyncTools(ctx); err != nil {
 				return connect.Result{}, failedAt(srv, fmt.Errorf("its tools may have changed and cannot be listed (%s)", causeOf(err)))
 			}
 		}

@@ -114,7 +114,7 @@ func (t *Table) Instance(slot Slot) (in *Instance, leased bool) {
 func (t *Table) Session(session string) Placement {
 	var p Placement
 	if m := t.sessions[session]; m != nil {
-		p.Leases = m.assigned
+		p.Leases, p.Instances = m.assigned, make([]Instance, 0, len(m.cells))
 		for _, c := range m.cells {
 			p.Instances = append(p.Instances, t.view(c))
 		}

@@ -84,6 +84,9 @@ func residentKB(pid int) float64 {
 	return must(strconv.ParseFloat(string(regexp.MustCompile(`VmRSS:\s*(\d+)`).FindSubmatch(status)[1]), 64))
 }
 
+// idleTime is long enough for a sidecar to notice that it is idle.
+const idleTime = 7 * time.Second
+
 // BenchmarkIdleMemory reads the resident size of a sidecar with no lease, and
 // with 5,000 that each have seven instances, none of them called yet.
 func BenchmarkIdleMemory(b *testing.B) {
@@ -92,14 +95,14 @@ func BenchmarkIdleMemory(b *testing.B) {
 	binary := build(b)
 	for b.Loop() {
 		s := serve(b, binary, idle, `{"env0": {"type": "exec", "command": ["env"], "labels": {"pool": "ci"}}}`)
-		<-time.After(time.Second)
+		<-time.After(idleTime)
 		empty := residentKB(s.pid)
 		for i := range leases {
 			site := workload.Site(i)
 			site.Env, site.Project.Text = lease.Host, strings.Replace(site.Project.Text, `{"command"`, `{"start": "call", "command"`, 1)
 			s.lease(b, fmt.Sprint("session-", i), site)
 		}
-		<-time.After(time.Second)
+		<-time.After(idleTime)
 		b.ReportMetric(empty*1024/1e6, "MB")
 		b.ReportMetric((residentKB(s.pid)-empty)*1024/1e3/leases, "KB/lease")
 	}

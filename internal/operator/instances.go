@@ -156,7 +156,7 @@ func (o *Operator) addUsers(in *Instance, leases []placement.Assignment, most in
 		return
 	}
 	s, _ := o.Loop.Session(leases[0].Session)
-	for _, w := range o.Adapter.Withheld(s.Session, leases[0].Location) {
+	for _, w := range o.Adapter.Withheld(s, leases[0].Location) {
 		if w.Slot == in.Slot() && len(in.Withheld) < most {
 			in.Withheld = append(in.Withheld, Withheld{w.Tool, w.Reason})
 		}

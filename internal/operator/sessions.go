@@ -73,9 +73,10 @@ func (o *Operator) Session(ctx context.Context, ref SessionRef) (SessionDetail, 
 		}
 		return SessionDetail{}, lookup.Unknown("session", ref.Session, names)
 	}
+	placed, _ := o.Loop.PlacementOf(s)
 	detail := SessionDetail{
-		Session: o.sessionSummary(s.Session), Work: append([]string{}, s.Work...),
-		Vars: append([]string{}, slices.Sorted(maps.Keys(s.Vars))...), Leases: append([]placement.Assignment{}, s.Placement.Leases...),
+		Session: o.sessionSummary(s), Work: append([]string{}, s.Work...),
+		Vars: append([]string{}, slices.Sorted(maps.Keys(s.Vars))...), Leases: append([]placement.Assignment{}, placed.Leases...),
 	}
 	if stored, err := o.Store.Get(ctx, ref.Session); err == nil { // only the store hears of renewals
 		detail.Expires = stored.Expires

@@ -33,15 +33,15 @@ func (s *sidecar) put(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return storeError(err)
 	}
-	placed, ok := s.loop.Session(granted.Session)
-	if ok && placed.Nonce != granted.Nonce {
+	placed, ok := s.loop.PlacementOf(granted)
+	if _, live := s.loop.Session(granted.Session); !ok && live {
 		return storeError(fmt.Errorf("session %q was at once %w", granted.Session, lease.ErrSuperseded))
 	} else if !ok && s.cluster != nil {
 		return storeError(fmt.Errorf("session %q was at once released, or leased through another node", granted.Session))
 	}
 	grant := sessionapi.Grant{Token: s.tokens.session(granted), Expires: granted.Expires, Locations: []sessionapi.Location{}}
 	base := cmp.Or(s.url, s.scheme()+r.Host) + "/v1/sessions/" + httpapi.Segment(granted.Session) + "/mcp/"
-	for _, a := range placed.Placement.Leases {
+	for _, a := range placed.Leases {
 		servers := make(map[string]string, len(a.Servers))
 		for name, id := range a.Servers {
 			servers[name] = id.String()
@@ -125,7 +125,7 @@ func (s *sidecar) serveMCP(w http.ResponseWriter, r *http.Request) error {
 	}
 	for _, site := range session.Sites {
 		if locationKey(site.Location) == r.PathValue("location") {
-			s.adapter.Handler(session.Session, site.Location).ServeHTTP(w, r)
+			s.adapter.Handler(session, site.Location).ServeHTTP(w, r)
 			return nil
 		}
 	}

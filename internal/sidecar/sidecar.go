@@ -206,6 +206,7 @@ func (s *sidecar) serve(ctx context.Context, listener net.Listener) error {
 	defer stop(nil)
 	var served error
 	wg.Go(func() { s.files.watch(ctx, s.loop.Configure) })
+	wg.Go(func() { tendMemory(ctx) })
 	wg.Go(func() {
 		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 			served = err

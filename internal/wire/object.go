@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -72,7 +71,7 @@ func (o Object) Object(name string) Object {
 func (o Object) Without(names ...string) Object {
 	rest := make(Object, 0, len(o)+1)
 	for _, m := range o {
-		if !slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(string(m.Name), name) }) {
+		if !slices.ContainsFunc(names, func(name string) bool { return bytes.EqualFold(m.Name, []byte(name)) }) {
 			rest = append(rest, m)
 		}
 	}

@@ -58,13 +58,6 @@ type Event struct {
 	Removed bool
 }
 
-// A Session is a live session with what it was given.
-type Session struct {
-	lease.Session
-	// Placement has the session's instances, and one lease for each of its sites.
-	Placement placement.Placement
-}
-
 // EnvStatus is one environment as the loop sees it.
 type EnvStatus struct {
 	Env config.Env
@@ -148,11 +141,22 @@ func (l *Loop[C]) Conn(id placement.ID) (conn C, ok bool) {
 
 // Session returns a live session as the loop knows it. After a change to the
 // store, call [Loop.Sync] first.
-func (l *Loop[C]) Session(name string) (Session, bool) {
+func (l *Loop[C]) Session(name string) (lease.Session, bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	s, ok := l.state.sessions[name]
-	return Session{s, l.state.table.Session(name)}, ok
+	return s, ok
+}
+
+// PlacementOf returns a session's instances, and one lease for each of its
+// sites. It is false unless s's holder still has the session.
+func (l *Loop[C]) PlacementOf(s lease.Session) (placement.Placement, bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if now, ok := l.state.sessions[s.Session]; !ok || now.Nonce != s.Nonce {
+		return placement.Placement{}, false
+	}
+	return l.state.table.Session(s.Session), true
 }
 
 // Sessions returns the live sessions by name. Their Expires is as of when they were set.

@@ -133,6 +133,17 @@ func (p *Process) Read(b []byte) (int, error) {
 // Write writes to the program's stdin.
 func (p *Process) Write(b []byte) (int, error) { return p.stdin.Write(b) }
 
+// TryWrite writes as much of b as the pipe takes without waiting.
+func (p *Process) TryWrite(b []byte) (n int) {
+	if raw, err := p.stdin.SyscallConn(); err == nil {
+		_ = raw.Write(func(fd uintptr) bool {
+			n, _ = syscall.Write(int(fd), b)
+			return true
+		})
+	}
+	return max(n, 0)
+}
+
 // CloseWrite closes the program's stdin.
 func (p *Process) CloseWrite() error { return p.stdin.Close() }
 

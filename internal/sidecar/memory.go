@@ -1,0 +1,48 @@
+package sidecar
+
+import (
+	"context"
+	"runtime"
+	"runtime/debug"
+	runtimemetrics "runtime/metrics"
+	"time"
+)
+
+const (
+	// headroom is how much garbage a busy sidecar may make between two collections,
+	// beyond what GOGC allows. Its live heap is so small that the collector would
+	// otherwise run a hundred times a second.
+	headroom = 16 << 20
+	// quietBytes is the most that an idle sidecar allocates in one tendInterval.
+	quietBytes   = 256 << 10
+	tendInterval = 2 * time.Second
+)
+
+// tendMemory trades memory for speed while the sidecar is busy, and gives it
+// back to the system when that is over.
+func tendMemory(ctx context.Context) {
+	// The collector counts it as live, and the system never backs it: it is not touched.
+	ballast := make([]byte, headroom)
+	defer runtime.KeepAlive(ballast)
+
+	sample := []runtimemetrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
+	allocated := func() uint64 {
+		runtimemetrics.Read(sample)
+		return sample[0].Value.Uint64()
+	}
+	tick := time.NewTicker(tendInterval)
+	defer tick.Stop()
+	for last, freedAt := allocated(), allocated(); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick.C:
+		}
+		now := allocated()
+		if now-last < quietBytes && now-freedAt > 4*quietBytes {
+			debug.FreeOSMemory()
+			freedAt = now
+		}
+		last = now
+	}
+}
