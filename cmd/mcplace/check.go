@@ -60,7 +60,7 @@ type checkAnswer struct {
 	Dialect  dialect.Dialect  `json:"dialect,omitempty"`
 	Servers  []checkedServer  `json:"servers"`
 	Switches map[string]bool  `json:"switches,omitempty"`
-	Envs     []checkedEnv     `json:"environments,omitempty"`
+	Envs     []checkedEnv     `json:"envs,omitempty"`
 	Problems []config.Problem `json:"problems"`
 }
 

@@ -72,10 +72,7 @@ func (a *app) runImport(plan *importer.Plan, dryRun bool) error {
 			return err
 		}
 	}
-	servers := fmt.Sprintf("%d servers", plan.Added())
-	if plan.Added() == 1 {
-		servers = "1 server"
-	}
+	servers := counted(plan.Added(), "server")
 	switch {
 	case a.json:
 		answer := struct {
@@ -91,6 +88,7 @@ func (a *app) runImport(plan *importer.Plan, dryRun bool) error {
 		a.printf("Would add %s to %s.\n", servers, plan.Config)
 	default:
 		a.printf("Added %s to %s.\n", servers, plan.Config)
+		a.printf("In your client, replace what was added by one entry: %s\n", `{"command": "mcplace", "args": ["connect"]}`)
 	}
 	if plan.Failed() {
 		return errReported

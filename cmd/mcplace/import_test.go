@@ -23,7 +23,7 @@ func TestImportShowsThenWrites(t *testing.T) {
 `
 	for _, step := range [][2]string{
 		{"--dry-run .cursor/mcp.json", shown + "Would add 1 server to CONFIG.\n"},
-		{".cursor/mcp.json", shown + "Added 1 server to CONFIG.\n"},
+		{".cursor/mcp.json", shown + "Added 1 server to CONFIG.\n" + `In your client, replace what was added by one entry: {"command": "mcplace", "args": ["connect"]}` + "\n"},
 		{".cursor/mcp.json", ".cursor/mcp.json (cursor)\n= \"a\" is there already\n\nNothing to add to CONFIG.\n"},
 	} {
 		got, err := outputOf(a, a.importCommand(), strings.Fields(step[0])...)

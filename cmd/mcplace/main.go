@@ -3,11 +3,13 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -97,7 +99,27 @@ func (a *app) root() *cobra.Command {
 		a.logoutCommand(),
 		a.versionCommand(),
 	)
+	wordArgErrors(root)
 	return root
+}
+
+// wordArgErrors makes each command below parent name the arguments that it takes,
+// where cobra would only count them.
+func wordArgErrors(parent *cobra.Command) {
+	for _, cmd := range parent.Commands() {
+		wordArgErrors(cmd)
+		check := cmd.Args
+		if check == nil {
+			continue
+		}
+		cmd.Args = func(cmd *cobra.Command, args []string) error {
+			if err := check(cmd, args); err == nil || errors.As(err, new(usageError)) {
+				return err
+			}
+			_, takes, _ := strings.Cut(cmd.Use, " ")
+			return fmt.Errorf("%s takes %s, and got %s", strings.TrimPrefix(cmd.CommandPath(), "mcplace "), cmp.Or(takes, "only flags"), counted(len(args), "argument"))
+		}
+	}
 }
 
 func (a *app) versionCommand() *cobra.Command {

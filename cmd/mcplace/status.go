@@ -74,7 +74,7 @@ func (a *app) openPage(ctx context.Context) error {
 
 func (a *app) printOverview(o overview) {
 	s := o.Sidecar
-	a.printf("sidecar %s, pid %d, up %s, %d sessions\n", plain(s.Node), s.PID, age(s.Started), s.Sessions)
+	a.printf("sidecar %s, pid %d, up %s, %s\n", plain(s.Node), s.PID, age(s.Started), counted(s.Sessions, "session"))
 	if s.StartedBy != "" {
 		a.printf("it has the environment of %s\n", plain(s.StartedBy))
 	}

@@ -42,7 +42,7 @@ func (a *app) toolsCommand() *cobra.Command {
 		Short: "Approve a tool exactly as you reviewed it",
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) != 3 {
-				return errors.New(`give the server, the tool and its fingerprint; "mcplace tools diff" prints the whole command`)
+				return usageError{errors.New(`give the server, the tool and its fingerprint; "mcplace tools diff" prints the whole command`)}
 			}
 			return nil
 		},
