@@ -77,7 +77,7 @@ func TestEachSessionBringsItsOwn(t *testing.T) {
 		if got := call(t, c, "a", testserver.Args{}); !strings.Contains(got, "X-User:["+who+"]") {
 			t.Errorf("%s's call went as %s", who, got)
 		}
-		if _, err := c.SyncTools(t.Context()); err != nil || !hasTool(c, "for-"+who) {
+		if err := c.SyncTools(t.Context()); err != nil || !hasTool(c, "for-"+who) {
 			t.Errorf("%s has the tools %s, %v", who, c.Catalog().Tools, err)
 		}
 	}

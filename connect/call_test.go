@@ -188,8 +188,8 @@ func TestListChangedAfterEveryList(t *testing.T) {
 		t.Fatal(err)
 	}
 	call(t, c, "echo", testserver.Args{})
-	if got, err := c.SyncTools(t.Context()); err != nil || fmt.Sprintf("%s", got.Tools) != `[{"name":"only"}]` {
-		t.Errorf("SyncTools() = %s, %v", got.Tools, err)
+	if err := c.SyncTools(t.Context()); err != nil || fmt.Sprintf("%s", c.Catalog().Tools) != `[{"name":"only"}]` {
+		t.Errorf("SyncTools() = %s, %v", c.Catalog().Tools, err)
 	}
 	<-changes
 }

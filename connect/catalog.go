@@ -19,7 +19,7 @@ const (
 	maxListPages = 1000
 	// sideListPatience is how long a start waits for lists other than tools.
 	sideListPatience = 2 * time.Second
-	// A server that announces changes where there are none is listed ever more seldom.
+	// A server that announces a change after each listing is listed ever more seldom.
 	minRelistDelay, maxRelistDelay = 20 * time.Millisecond, time.Minute
 )
 
@@ -66,22 +66,20 @@ type catalog struct {
 // Catalog returns what the server offered when it was last listed.
 func (c *Conn) Catalog() *Catalog { return c.catalog.current.Load() }
 
-// SyncTools returns the catalog once it holds any change of tools that the
-// server has announced, or else when ctx ends or 5 s have passed. The error is
-// that of the last listing; the catalog then keeps the tools of the one before.
-func (c *Conn) SyncTools(ctx context.Context) (*Catalog, error) {
+// SyncTools waits, for 5 s at most, until the catalog holds any change of tools
+// that the server has announced. If the listing fails, the catalog keeps its tools.
+func (c *Conn) SyncTools(ctx context.Context) error {
 	if c.relist(0) == nil {
-		return c.Catalog(), nil
+		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	err := c.sync(ctx, 0)
-	return c.Catalog(), err
+	return c.sync(ctx, 0)
 }
 
 // Relist is SyncTools for all four lists. It also reads again those for which
 // the server announces no changes.
-func (c *Conn) Relist(ctx context.Context) (*Catalog, error) {
+func (c *Conn) Relist(ctx context.Context) error {
 	capabilities := c.peer.Load().capabilities
 	c.markStale(func(k listKind) bool { return !capabilities.Object(k.capability).True("listChanged") })
 	c.syncSideLists(ctx)
@@ -208,9 +206,7 @@ func (c *Conn) finishRead(i int, items []json.RawMessage, err error) (changed bo
 	if err != nil && l.err == nil && c.life.Err() == nil {
 		c.note("error", []byte(listKinds[i].method+": "+startError(err).Error()))
 	}
-	if l.delay = min(max(4*l.delay, minRelistDelay), maxRelistDelay); changed {
-		l.delay = 0
-	}
+	l.delay = min(max(4*l.delay, minRelistDelay), maxRelistDelay)
 	close(l.reading)
 	l.stale, l.reading, l.err, l.readAt = l.stale || err != nil, nil, err, time.Now()
 	c.scheduleRelist(i)

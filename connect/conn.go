@@ -123,7 +123,8 @@ func (c *Conn) Update(in placement.Instance, vars map[string]secret.Value) {
 	}
 }
 
-// Listen makes l the connection's one listener.
+// Listen makes l the connection's one listener. An adapter is that for the
+// connections of its loop: do not take its place.
 func (c *Conn) Listen(l Listener) { c.listener.Store(&l) }
 
 // Modern reports whether the server is spoken to in the modern era, without initialize.

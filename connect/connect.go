@@ -86,7 +86,7 @@ func (k *Connector) Start(ctx context.Context, in placement.Instance, vars map[s
 		fmt.Errorf(`it was not ready within %v: see "mcplace logs %s", or raise "startTimeout"`, in.Entry.StartTimeout, in.ID.Short()))
 	defer cancel()
 
-	key := in.Definition()
+	key := in.DefinitionID()
 	_, unprobed := k.unprobed.Load(key)
 	c, err := k.start(ctx, in, vars, !unprobed)
 	if errors.As(err, new(probeDeath)) && ctx.Err() == nil {

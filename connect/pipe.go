@@ -182,6 +182,11 @@ func (l *pipe) deliver(line []byte, first bool) bool {
 		line = line[:i]
 	}
 	l.conn.note("stdout", line)
+	if id := wire.AnswerID(line, line[max(0, len(line)-128):]); !ok && bytes.Contains(line, []byte(`"jsonrpc"`)) {
+		if call := l.conn.find(id, nil); call != nil {
+			call.fail(&CallError{Delivery: Answered, Err: errors.New("the server's answer is no valid JSON-RPC message")})
+		}
+	}
 	return ok
 }
 

@@ -91,6 +91,9 @@ func (c *Conn) onNotification(m wire.Message, owner *call) {
 	case "notifications/resources/updated":
 		c.subs.deliver(m.Body)
 	case "notifications/cancelled":
+		if call := c.find(m.Body.Get("requestId"), owner); call != nil && call.listens() {
+			call.fail(&CallError{Delivery: Answered, Err: errors.New("the server ended the subscription")})
+		}
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		if cancel := c.questions[string(m.Body.Get("requestId"))]; cancel != nil {

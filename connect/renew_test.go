@@ -42,7 +42,7 @@ func TestForgottenSessionIsSetUpOnce(t *testing.T) {
 			}
 			calls.Wait()
 			m.want(t, "initialize", 2)
-			if _, err := c.SyncTools(t.Context()); err != nil {
+			if err := c.SyncTools(t.Context()); err != nil {
 				t.Fatal(err)
 			}
 			m.want(t, "tools/list", 2)

@@ -39,8 +39,11 @@ func (c *Conn) callWithRoots(ctx context.Context, req Request, params, meta wire
 	if !c.peer.Load().modern || len(c.roots) == 0 && !c.instance().Entry.NoRoots {
 		return c.do(ctx, req, params, meta, retry)
 	}
-	for range maxRootRounds {
+	for round := range maxRootRounds {
 		result, err := c.do(ctx, req, c.withOurRoots(params), meta, retry)
+		if failed, ok := errors.AsType[*CallError](err); ok && round > 0 && failed.Delivery == NotSent {
+			failed.Delivery = Sent // an earlier round was
+		}
 		if err != nil || result.Text("resultType") != "input_required" || meta.Object(wire.MetaCapabilities).Has("roots") {
 			return result, err
 		}

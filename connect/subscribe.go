@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"strings"
 	"sync"
 	"time"
@@ -17,16 +18,17 @@ const maxSubscriptions = 4096
 
 // subscriptions lets any number of callers share one subscription to a resource.
 type subscriptions struct {
-	// turn is held while the server is told of a change, so that it hears them in order.
-	turn sync.Mutex
-
 	mu    sync.Mutex
 	byURI map[string]*subscription
+	// endListen ends the listen for changes of the lists, if there is one.
+	endListen func()
 }
 
 type subscription struct {
 	watchers map[*func(json.RawMessage)]struct{}
-	end      func() // nil if the server is not told
+	// turn is held while the server is told of a change, so that it hears them in order.
+	turn chan struct{}
+	end  func() // under turn; nil unless the server has been told
 }
 
 // Subscribe calls updated with the params of each notifications/resources/updated
@@ -34,51 +36,88 @@ type subscription struct {
 // ends. Updated must not block. Any error is a [*CallError].
 func (c *Conn) Subscribe(ctx context.Context, uri string, updated func(params json.RawMessage)) (cancel func(), err error) {
 	s := &c.subs
-	s.turn.Lock()
-	defer s.turn.Unlock()
-	s.mu.Lock()
-	sub, known := s.byURI[uri]
-	if !known && len(s.byURI) >= maxSubscriptions {
-		s.mu.Unlock()
+	sub := s.join(uri, &updated)
+	if sub == nil && c.endUnwatched(ctx) {
+		sub = s.join(uri, &updated)
+	}
+	if sub == nil {
 		return nil, &CallError{Delivery: NotSent, Err: fmt.Errorf("the server already has %d subscriptions", maxSubscriptions)}
 	}
-	if !known {
-		if sub = (&subscription{watchers: map[*func(json.RawMessage)]struct{}{}}); s.byURI == nil {
-			s.byURI = map[string]*subscription{}
+	select {
+	case sub.turn <- struct{}{}:
+		if sub.end == nil {
+			sub.end, err = c.subscribe(ctx, uri)
 		}
-		s.byURI[uri] = sub
+		<-sub.turn
+	case <-ctx.Done():
+		err = &CallError{Delivery: NotSent, Err: context.Cause(ctx)}
 	}
-	sub.watchers[&updated] = struct{}{}
-	s.mu.Unlock()
-
-	if !known {
-		if sub.end, err = c.subscribe(ctx, uri); err != nil {
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			delete(s.byURI, uri)
-			return nil, err
-		}
-	}
-	return sync.OnceFunc(func() {
+	cancel = sync.OnceFunc(func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		delete(sub.watchers, &updated)
-		go s.endIfUnwatched(uri, sub)
-	}), nil
+		// On one stream, go-sdk's server takes the end of any listen for the end of
+		// list notifications too. So there it goes on telling until room is needed.
+		if delete(sub.watchers, &updated); err != nil || c.streams || !c.Modern() {
+			go s.endIfUnwatched(uri, sub)
+		}
+	})
+	if err != nil {
+		cancel()
+		return nil, err
+	}
+	return cancel, nil
 }
 
-func (s *subscriptions) endIfUnwatched(uri string, sub *subscription) {
-	s.turn.Lock()
-	defer s.turn.Unlock()
+// join adds a watcher to a resource's subscription. It returns nil if there is no room for one more.
+func (s *subscriptions) join(uri string, updated *func(json.RawMessage)) *subscription {
 	s.mu.Lock()
-	last := s.byURI[uri] == sub && len(sub.watchers) == 0 && sub.end != nil
-	if last {
+	defer s.mu.Unlock()
+	if s.byURI[uri] == nil {
+		if len(s.byURI) >= maxSubscriptions {
+			return nil
+		} else if s.byURI == nil {
+			s.byURI = map[string]*subscription{}
+		}
+		s.byURI[uri] = &subscription{watchers: map[*func(json.RawMessage)]struct{}{}, turn: make(chan struct{}, 1)}
+	}
+	s.byURI[uri].watchers[updated] = struct{}{}
+	return s.byURI[uri]
+}
+
+// endIfUnwatched tells the server that nobody watches, and then forgets the
+// subscription, unless somebody has joined it meanwhile.
+func (s *subscriptions) endIfUnwatched(uri string, sub *subscription) {
+	sub.turn <- struct{}{}
+	defer func() { <-sub.turn }()
+	s.mu.Lock()
+	unwatched := len(sub.watchers) == 0
+	s.mu.Unlock()
+	if unwatched && sub.end != nil {
+		sub.end()
+		sub.end = nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(sub.watchers) == 0 && sub.end == nil && s.byURI[uri] == sub {
 		delete(s.byURI, uri)
 	}
-	s.mu.Unlock()
-	if last {
-		sub.end()
+}
+
+// endUnwatched makes room, and reports whether there was any to make.
+func (c *Conn) endUnwatched(ctx context.Context) bool {
+	c.subs.mu.Lock()
+	unwatched := maps.Clone(c.subs.byURI)
+	maps.DeleteFunc(unwatched, func(_ string, sub *subscription) bool { return len(sub.watchers) > 0 })
+	c.subs.mu.Unlock()
+	if len(unwatched) == 0 {
+		return false
 	}
+	for uri, sub := range unwatched {
+		c.subs.endIfUnwatched(uri, sub)
+	}
+	c.listenForChanges(ctx)
+	c.markStale(func(listKind) bool { return true })
+	return true
 }
 
 func (s *subscriptions) deliver(params wire.Object) {
@@ -102,20 +141,19 @@ func (s *subscriptions) deliver(params wire.Object) {
 func (c *Conn) subscribe(ctx context.Context, uri string) (end func(), err error) {
 	if !c.peer.Load().modern {
 		params := wire.Object{}.Add("uri", wire.Quote(uri))
-		_, err := c.read(ctx, "resources/subscribe", params)
-		return func() { _, _ = c.read(c.life, "resources/unsubscribe", params) }, err
+		if _, err := c.read(ctx, "resources/subscribe", params); err != nil {
+			return nil, err
+		}
+		return func() { _, _ = c.read(c.life, "resources/unsubscribe", params) }, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	end, err = c.listen(ctx, wire.Object{}.Add("resourceSubscriptions", wire.Array([][]byte{wire.Quote(uri)})))
 	if err != nil {
 		end()
-	} else if !c.streams {
-		// On one stream, go-sdk's server takes the end of any listen for the end
-		// of list notifications too. So the server goes on telling, and we drop it.
-		return nil, nil
+		return nil, err
 	}
-	return end, err
+	return end, nil
 }
 
 // listenForChanges asks a modern server to announce changes to its lists.
@@ -127,9 +165,19 @@ func (c *Conn) listenForChanges(ctx context.Context) {
 			filter = filter.Add(list+"ListChanged", []byte("true"))
 		}
 	}
-	if len(filter) > 0 {
-		_, _ = c.listen(ctx, filter) // it keeps trying
+	if len(filter) == 0 {
+		return
 	}
+	c.subs.mu.Lock()
+	last := c.subs.endListen
+	c.subs.mu.Unlock()
+	if last != nil {
+		last()
+	}
+	end, _ := c.listen(ctx, filter) // it keeps trying
+	c.subs.mu.Lock()
+	defer c.subs.mu.Unlock()
+	c.subs.endListen = end
 }
 
 // listen keeps a subscriptions/listen open until end is called. It returns

@@ -1,6 +1,5 @@
-// Package mcpadapter shows each lease its instances as one MCP server. A
-// session reaches only its own lease's instances, and on a shared instance
-// nothing of one session reaches another.
+// Package mcpadapter shows each lease its own instances, and no others, as one
+// MCP server. On a shared instance nothing of one session reaches another.
 //
 // Clients and servers of either protocol era work together. Requests and results
 // pass as raw JSON with only their envelope rewritten, and a tool's policy is
@@ -14,6 +13,7 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/mcplace/mcplace/connect"
@@ -54,12 +54,16 @@ type Adapter struct {
 	end    context.CancelCauseFunc
 	wg     sync.WaitGroup
 
+	calls    atomic.Int64 // forwarded, and not over
+	draining atomic.Bool
+	noCalls  signal
+
 	mu       sync.Mutex
 	sessions map[string]*session
 	direct   map[placement.Slot]*endpoint // see InstanceHandler
 	seen     map[placement.Slot]*sighting
 	cached   map[string]*offer
-	learning map[string]bool // by cache key: a start is under way to learn the catalog
+	learning map[string]time.Time // by cache key: when the latest start to learn its catalog began
 }
 
 var errClosed = errors.New("mcplace is shutting down")
@@ -75,7 +79,7 @@ func New(ctx context.Context, loop *reconcile.Loop[*connect.Conn], opts Options)
 	a := &Adapter{
 		loop: loop, opts: opts, ledger: &ledger{storage: opts.Approvals, log: opts.Logger, pending: map[string]*listing{}},
 		sessions: map[string]*session{}, direct: map[placement.Slot]*endpoint{},
-		seen: map[placement.Slot]*sighting{}, cached: map[string]*offer{}, learning: map[string]bool{},
+		seen: map[placement.Slot]*sighting{}, cached: map[string]*offer{}, learning: map[string]time.Time{},
 	}
 	if err := a.ledger.load(ctx); err != nil {
 		return nil, err
@@ -84,6 +88,29 @@ func New(ctx context.Context, loop *reconcile.Loop[*connect.Conn], opts Options)
 	a.background(a.pruneCache)
 	a.background(a.follow)
 	return a, nil
+}
+
+// Shutdown refuses new calls, lets those in flight finish until ctx ends, and
+// then closes the adapter. It returns ctx's error if calls had to be cancelled.
+func (a *Adapter) Shutdown(ctx context.Context) error {
+	defer a.Close()
+	for a.draining.Store(true); ; {
+		none := a.noCalls.next()
+		if a.calls.Load() == 0 {
+			return nil
+		}
+		select {
+		case <-none:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+func (a *Adapter) endCall() {
+	if a.calls.Add(-1) == 0 && a.draining.Load() {
+		a.noCalls.fire()
+	}
 }
 
 // Close cancels the calls in flight, ends all streams and refuses further

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"reflect"
 	"time"
 
 	"github.com/mcplace/mcplace/connect"
@@ -38,6 +37,7 @@ type storedCatalog struct {
 	Definition placement.ID     `json:"definition"`
 	Day        time.Time        `json:"day"` // when it was last confirmed
 	Catalog    *connect.Catalog `json:"catalog"`
+	Partial    bool             `json:"partial,omitempty"`
 }
 
 // cacheKey names the instances that may stand in for each other's catalog. One
@@ -83,10 +83,15 @@ func (a *Adapter) learn(in *placement.Instance, conn *connect.Conn) *offer {
 	}
 	key, shareable := cacheKey(in)
 	a.mu.Lock()
-	o := a.cached[key]
+	cached := a.cached[key]
 	a.mu.Unlock()
-	if definition := in.Definition(); o == nil || o.definition != definition || o.prefix != prefix || !reflect.DeepEqual(o.catalog, catalog) {
+	o := cached
+	if definition := in.DefinitionID(); !cached.equal(&offer{catalog: catalog, definition: definition, prefix: prefix}) {
 		o = newOffer(catalog, definition, prefix)
+	}
+	public := o.public(in.Slot)
+	if cached.equal(public) {
+		public = cached
 	}
 	session, _ := a.loop.Session(in.Session)
 	if now, _ := a.serving(in.Slot); now != conn {
@@ -95,19 +100,19 @@ func (a *Adapter) learn(in *placement.Instance, conn *connect.Conn) *offer {
 	a.record(in, o)
 
 	a.mu.Lock()
-	news := shareable && a.cached[key] != o
+	news := shareable && a.cached[key] != public
 	if _, ok := a.loop.Instance(in.Slot); ok {
 		a.seen[in.Slot] = &sighting{conn, catalog, o, session.Vars}
 	}
 	if news {
-		a.remember(key, o)
+		a.remember(key, public)
 	}
 	a.mu.Unlock()
 	if a.poke(in.Session); news {
 		a.poke("")
 	}
 	if shareable {
-		a.store(key, o)
+		a.store(key, public)
 	}
 	return o
 }
@@ -139,8 +144,8 @@ func (a *Adapter) known(srv server) (o *offer, exact bool) {
 	} else {
 		o, exact = a.recall(srv.Instance)
 	}
-	if o != nil && o.prefix != srv.prefix {
-		o = newOffer(o.catalog, o.definition, srv.prefix)
+	if o != nil {
+		o = o.under(srv.prefix)
 	}
 	return o, exact
 }
@@ -148,7 +153,7 @@ func (a *Adapter) known(srv server) (o *offer, exact bool) {
 func (a *Adapter) recall(in *placement.Instance) (o *offer, exact bool) {
 	// An unplaced instance has no machine to be the same as: its tools stay listed.
 	_, unplaced := in.Connect.(*placement.Unplaced)
-	definition := in.Definition()
+	definition := in.DefinitionID()
 	key, shareable := cacheKey(in)
 	a.mu.Lock()
 	cached, loaded := a.cached[key]
@@ -205,6 +210,7 @@ func (a *Adapter) restore(key string, in *placement.Instance) (o *offer) {
 		data, _ := a.opts.Catalogs.Get(a.life, key)
 		if json.Unmarshal(data, &stored) == nil && stored.Version == cacheVersion && stored.Catalog != nil && a.ledger.get(ledgerKey(in.Slot)) != nil {
 			o = newOffer(stored.Catalog, stored.Definition, in.Entry.ToolPrefix(in.Server))
+			o.partial = stored.Partial
 		}
 	}
 	a.mu.Lock()
@@ -229,7 +235,7 @@ func (a *Adapter) store(key string, o *offer) {
 			if outdated {
 				return old, nil
 			}
-			return marshal(storedCatalog{cacheVersion, o.definition, day, o.catalog})
+			return marshal(storedCatalog{cacheVersion, o.definition, day, o.catalog, o.partial})
 		})
 		if err != nil {
 			a.opts.Logger.Warn("a catalog could not be cached", "key", key, "error", err)

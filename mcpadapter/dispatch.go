@@ -54,9 +54,9 @@ func (x *exchange) dispatch(ctx context.Context) (connect.Result, error) {
 	case method == "ping":
 		return own(nil), nil
 	case method == "logging/setLevel":
-		return own(nil), x.setLevel(ctx)
+		return own(nil), x.counted(func() error { return x.setLevel(ctx) })
 	case method == "resources/subscribe":
-		return own(nil), x.client.subscribe(ctx, x)
+		return own(nil), x.counted(func() error { return x.client.subscribe(ctx, x) })
 	case method == "resources/unsubscribe":
 		x.client.unsubscribe(x.msg.Body.Text("uri"))
 		return own(nil), nil
@@ -129,4 +129,13 @@ func (x *exchange) admit() (done func(), err error) {
 		return nil, fmt.Errorf("the session has %d requests in flight, its limits.maxSessionCalls: wait for one. The request was not sent", x.maxCalls)
 	}
 	return func() { calls.Add(-1) }, nil
+}
+
+func (x *exchange) counted(f func() error) error {
+	done, err := x.admit()
+	if err != nil {
+		return err
+	}
+	defer done()
+	return f()
 }

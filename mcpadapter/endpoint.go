@@ -14,7 +14,6 @@ import (
 
 	"github.com/mcplace/mcplace/lease"
 	"github.com/mcplace/mcplace/placement"
-	"github.com/mcplace/mcplace/placement/reconcile"
 )
 
 var errLeaseEnded = errors.New("the lease has ended, or a newer holder has taken it over")
@@ -64,11 +63,9 @@ func (a *Adapter) Handler(s lease.Session, at lease.Location) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if err := a.loop.Sync(r.Context(), s.Revision); err != nil {
 			refuse(w, http.StatusServiceUnavailable, nil, err)
-		} else if ep, v := a.endpoint(s.Session, s.Nonce, at); ep == nil {
-			refuse(w, http.StatusGone, nil, errLeaseEnded)
-		} else {
-			ep.serve(w, r, v)
+			return
 		}
+		a.serve(w, r, func() (*endpoint, view) { return a.endpoint(s.Session, s.Nonce, at) })
 	})
 }
 
@@ -80,20 +77,18 @@ func (a *Adapter) InstanceHandler(slot placement.Slot) http.Handler {
 		st, ok := a.loop.Instance(slot)
 		return view{servers: []server{{Instance: &st.Instance}}, unvetted: true}, ok
 	}
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	find := func() (*endpoint, view) {
 		a.mu.Lock()
+		defer a.mu.Unlock()
 		v, ok := look()
-		if ok && a.direct[slot] == nil {
+		if !ok {
+			return nil, v
+		} else if a.direct[slot] == nil {
 			a.direct[slot] = a.newEndpoint(&session{}, look)
 		}
-		ep := a.direct[slot]
-		a.mu.Unlock()
-		if !ok {
-			refuse(w, http.StatusGone, nil, reconcile.ErrNoInstance)
-			return
-		}
-		ep.serve(w, r, v)
-	})
+		return a.direct[slot], v
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { a.serve(w, r, find) })
 }
 
 func (a *Adapter) newEndpoint(s *session, look func() (view, bool)) *endpoint {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/mcplace/mcplace/connect"
@@ -38,7 +39,13 @@ func (x *exchange) forward(ctx context.Context, f forwarder) (connect.Result, er
 	if err != nil {
 		return connect.Result{}, err
 	}
+	if x.calls.Add(1); x.draining.Load() {
+		done()
+		x.endCall()
+		return connect.Result{}, fmt.Errorf("%w. The request was not sent", errClosed)
+	}
 	run := func(ctx context.Context, from caller) (connect.Result, error) {
+		defer x.endCall()
 		defer done()
 		result, err := f(ctx, from)
 		// An edit may have moved the server to another slot since the request came.
@@ -54,18 +61,36 @@ func (x *exchange) forward(ctx context.Context, f forwarder) (connect.Result, er
 	return run(ctx, x)
 }
 
+// An unconfirmed is a call that must first be put to the user.
+type unconfirmed struct {
+	server server
+	tool   *item
+}
+
+func (*unconfirmed) Error() string { return "the tool changed while the user was asked" }
+
+// callTool asks for any confirmation while it holds no run, and then checks
+// everything again: minutes may have passed.
 func (x *exchange) callTool(ctx context.Context, from caller) (connect.Result, error) {
+	result, err := x.runTool(ctx, from, "")
+	need, ok := errors.AsType[*unconfirmed](err)
+	if !ok {
+		return result, err
+	}
+	if err = x.confirm(ctx, from, need.server, need.tool); err == nil {
+		x.view, _ = x.endpoint.view()
+		if result, err = x.runTool(ctx, from, need.tool.fingerprint); !errors.As(err, &need) {
+			return result, err
+		}
+	}
+	return result, failedAt(need.server, err)
+}
+
+// runTool calls a tool if policy allows. Confirmed is the fingerprint that the user agreed to, if any.
+func (x *exchange) runTool(ctx context.Context, from caller, confirmed string) (connect.Result, error) {
 	name := x.msg.Body.Text("name")
 	return x.withItem(ctx, tools, name, func(srv server, u use, tool *item) (connect.Result, error) {
-		err := x.vet(x.view, &u.Instance, tool)
-		confirm := err == nil && u.Instance.Entry.Confirm && !tool.readOnly && !x.view.unvetted
-		if confirm {
-			if err := x.confirm(ctx, from, srv, tool); err != nil {
-				return connect.Result{}, failedAt(srv, err)
-			}
-			err = x.vet(x.view, &u.Instance, tool) // it may have been revoked meanwhile
-		}
-		if err != nil {
+		if err := x.vet(x.view, &u.Instance, tool); err != nil {
 			return connect.Result{}, invalidParams("tool %q is not offered: %v. The request was not sent.", name, err)
 		}
 		if x.modern {
@@ -73,8 +98,11 @@ func (x *exchange) callTool(ctx context.Context, from caller) (connect.Result, e
 				return connect.Result{}, headerMismatch(err)
 			}
 		}
+		if u.Instance.Entry.Confirm && !tool.readOnly && !x.view.unvetted && confirmed != tool.fingerprint {
+			return connect.Result{}, &unconfirmed{srv, tool}
+		}
 		// One confirmation covers the whole call, so its rounds cannot be left to the client.
-		return x.relay(ctx, from, srv, u, x.msg.Body.With("name", wire.Quote(tool.own)), connect.Once, confirm)
+		return x.relay(ctx, from, srv, u, x.msg.Body.With("name", wire.Quote(tool.own)), connect.Once, confirmed != "")
 	})
 }
 
@@ -139,7 +167,7 @@ func (x *exchange) withItem(ctx context.Context, k *listKind, name string, f fun
 	return x.with(ctx, srv, func(u use) (connect.Result, error) {
 		srv.Instance = &u.Instance
 		if e := u.Instance.Entry; k == tools && (e.Approval != config.ApprovalAuto || e.Confirm || x.view.readOnly) {
-			if _, err := u.Conn.SyncTools(ctx); err != nil {
+			if err := u.Conn.SyncTools(ctx); err != nil {
 				return connect.Result{}, failedAt(srv, fmt.Errorf("its tools may have changed and cannot be listed (%s)", causeOf(err)))
 			}
 		}
@@ -180,7 +208,7 @@ func (x *exchange) with(ctx context.Context, srv server, f func(use) (connect.Re
 		result, err = f(u)
 		u.Release()
 	}
-	if x.opts.OnCall != nil {
+	if _, again := errors.AsType[*unconfirmed](err); x.opts.OnCall != nil && !again {
 		call := Call{Slot: srv.Slot, Method: x.msg.Method, Duration: time.Since(begun)}
 		if failed, ok := errors.AsType[*serverError](err); ok {
 			call.Failure = failed.Delivery
@@ -215,18 +243,24 @@ func (x *exchange) relay(ctx context.Context, from caller, srv server, u use, pa
 		}
 		params = params.With("_meta", meta.JSON())
 	}
+	ask := x.impatient(from.ask, u.Instance.ID, cmp.Or(u.Instance.Entry.Timeout, config.DefaultTimeout))
 	for round := range maxRounds {
-		result, err := u.Conn.Call(ctx, connect.Request{Method: x.msg.Method, Params: params.JSON(), Notify: from.notify, Ask: from.ask}, retry)
+		result, err := u.Conn.Call(ctx, connect.Request{Method: x.msg.Method, Params: params.JSON(), Notify: from.notify, Ask: ask}, retry)
 		if failed, ok := errors.AsType[*connect.CallError](err); ok && round > 0 && failed.Delivery == connect.NotSent {
 			failed.Delivery = connect.Sent // an earlier round was
 		}
 		if err != nil {
 			return result, failedAt(srv, err)
 		}
-		if result.Type != "input_required" || x.modern && !drive {
+		if result.Type != "input_required" || !u.Conn.Modern() {
 			return result, nil
 		}
-		if params, err = answerAll(ctx, from, params, result); err != nil {
+		// Another mcplace's handle would be taken for one of ours when it came back.
+		wanted, _ := wire.ParseObject(result.JSON)
+		if x.modern && !drive && !strings.HasPrefix(wanted.Text("requestState"), handlePrefix) {
+			return result, nil
+		}
+		if params, err = answerAll(ctx, ask, params, wanted); err != nil {
 			return result, failedAt(srv, &connect.CallError{Delivery: connect.Sent, Err: fmt.Errorf("it needs input that it did not get: %s", causeOf(err))})
 		}
 	}

@@ -18,19 +18,35 @@ import (
 // maxBatch bounds the messages in a batch, which only protocol version 2025-03-26 has.
 const maxBatch = 64
 
-// serve is the streamable HTTP transport, for both eras.
-func (ep *endpoint) serve(w http.ResponseWriter, r *http.Request, v view) {
+// serve is the streamable HTTP transport, for both eras. It calls find only once
+// it has the whole request, so a slow sender cannot outlast its lease or policy.
+func (a *Adapter) serve(w http.ResponseWriter, r *http.Request, find func() (*endpoint, view)) {
 	if err := origin.Check(r); err != nil {
 		refuse(w, http.StatusForbidden, nil, err)
 		return
 	}
-	if ep.Adapter.life.Err() != nil {
+	cfg, _ := a.loop.Config()
+	limits := cfg.Limits.WithDefaults()
+	body, err := readBody(r, limits.MaxMessageBytes)
+	if _, tooLong := errors.AsType[*wire.TooLongError](err); tooLong {
+		refuse(w, http.StatusRequestEntityTooLarge, nil, err)
+		return
+	} else if err != nil {
+		refuse(w, http.StatusBadRequest, nil, err)
+		return
+	}
+	ep, v := find()
+	if a.life.Err() != nil {
 		refuse(w, http.StatusServiceUnavailable, nil, errClosed)
+		return
+	} else if ep == nil {
+		refuse(w, http.StatusGone, nil, errLeaseEnded)
 		return
 	}
 	switch legacy := r.Header.Get(wire.HeaderSession) != "" && r.Header.Get(wire.HeaderVersion) < wire.Modern; {
 	case r.Method == http.MethodPost:
-		ep.post(w, r, v)
+		x := &exchange{endpoint: ep, view: v, header: r.Header, maxCalls: limits.MaxSessionCalls}
+		x.post(w, r, body)
 	case r.Method == http.MethodGet && legacy:
 		if c := ep.client(w, r, nil); c != nil {
 			c.stream(w, r)
@@ -46,28 +62,17 @@ func (ep *endpoint) serve(w http.ResponseWriter, r *http.Request, v view) {
 	}
 }
 
-func (ep *endpoint) post(w http.ResponseWriter, r *http.Request, v view) {
+func (x *exchange) post(w http.ResponseWriter, r *http.Request, body []byte) {
 	if !strings.HasPrefix(strings.ToLower(r.Header.Get("Content-Type")), "application/json") {
 		refuse(w, http.StatusUnsupportedMediaType, nil, errors.New("the Content-Type must be application/json"))
 		return
 	}
-	cfg, _ := ep.loop.Config()
-	limits := cfg.Limits.WithDefaults()
-	body, err := readBody(r, limits.MaxMessageBytes)
-	if errors.As(err, new(*wire.TooLongError)) {
-		refuse(w, http.StatusRequestEntityTooLarge, nil, err)
-		return
-	} else if err != nil {
-		refuse(w, http.StatusBadRequest, nil, err)
-		return
-	}
-	base := exchange{endpoint: ep, view: v, header: r.Header, maxCalls: limits.MaxSessionCalls, reply: newReply(w, r)}
-	defer base.reply.close()
+	x.reply = newReply(w, r)
+	defer x.reply.close()
 	if bytes.HasPrefix(bytes.TrimSpace(body), []byte("[")) {
-		base.batch(w, r, body)
+		x.batch(w, r, body)
 		return
 	}
-	x := &base
 	if err := x.parse(body); err != nil {
 		refuse(w, http.StatusBadRequest, x.msg.ID, err)
 		return
@@ -84,7 +89,7 @@ func (ep *endpoint) post(w http.ResponseWriter, r *http.Request, v view) {
 	case version != "" && !wire.IsLegacy(version):
 		refuse(w, http.StatusBadRequest, x.msg.ID, badVersion(version))
 	default:
-		if x.client = ep.client(w, r, x.msg.ID); x.client != nil && !x.serveLegacy() {
+		if x.client = x.endpoint.client(w, r, x.msg.ID); x.client != nil && !x.serveLegacy() {
 			w.WriteHeader(http.StatusAccepted)
 		}
 	}
@@ -121,10 +126,14 @@ func (x *exchange) parse(data []byte) (err error) {
 	return errors.Join(x.msg.Body.Distinct(), x.meta.Distinct())
 }
 
-func (x exchange) batch(w http.ResponseWriter, r *http.Request, body []byte) {
+func (x *exchange) batch(w http.ResponseWriter, r *http.Request, body []byte) {
 	var raw []json.RawMessage
 	if json.Unmarshal(body, &raw) != nil || len(raw) == 0 || len(raw) > maxBatch || r.Header.Get(wire.HeaderVersion) > "2025-03-26" {
 		refuse(w, http.StatusBadRequest, nil, fmt.Errorf("a batch needs protocol version 2025-03-26 and 1 to %d messages", maxBatch))
+		return
+	}
+	if !x.reply.canStream {
+		refuse(w, http.StatusNotAcceptable, nil, errors.New("a batch must accept text/event-stream"))
 		return
 	}
 	if x.client = x.endpoint.client(w, r, nil); x.client == nil {
@@ -132,7 +141,7 @@ func (x exchange) batch(w http.ResponseWriter, r *http.Request, body []byte) {
 	}
 	parts := make([]exchange, len(raw))
 	for i := range parts {
-		parts[i] = x
+		parts[i] = *x
 		if err := parts[i].parse(raw[i]); err != nil {
 			refuse(w, http.StatusBadRequest, nil, err)
 			return

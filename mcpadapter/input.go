@@ -13,6 +13,8 @@ import (
 
 	"github.com/mcplace/mcplace/connect"
 	"github.com/mcplace/mcplace/internal/wire"
+	"github.com/mcplace/mcplace/placement"
+	"github.com/mcplace/mcplace/placement/reconcile"
 )
 
 const (
@@ -45,16 +47,37 @@ func askable(capabilities wire.Object, method string, params json.RawMessage) (w
 	return body, err
 }
 
+type asker = func(ctx context.Context, method string, params json.RawMessage) (json.RawMessage, error)
+
+// impatient returns ask, but giving up once the instance has been draining for
+// the timeout: a question that nobody answers must not hold up its replacement.
+func (a *Adapter) impatient(ask asker, id placement.ID, timeout time.Duration) asker {
+	return func(ctx context.Context, method string, params json.RawMessage) (json.RawMessage, error) {
+		ctx, cancel := context.WithCancelCause(ctx)
+		defer cancel(nil)
+		go func() {
+			if _, err := a.loop.Wait(ctx, id, reconcile.Draining); err != nil {
+				return
+			}
+			select {
+			case <-ctx.Done():
+			case <-time.After(timeout):
+				cancel(errors.New("the server is being replaced or stopped, and the client did not answer in time"))
+			}
+		}()
+		return ask(ctx, method, params)
+	}
+}
+
 // answerAll asks the client all that a modern server wants to know, and returns
 // the params for the next round.
-func answerAll(ctx context.Context, from caller, params wire.Object, result connect.Result) (wire.Object, error) {
+func answerAll(ctx context.Context, ask asker, params, wanted wire.Object) (wire.Object, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, maxAnswerTime, errNoAnswer)
 	defer cancel()
-	wanted, _ := wire.ParseObject(result.JSON)
 	var answers wire.Object
 	for _, q := range wanted.Object("inputRequests") {
 		question, _ := wire.ParseObject(q.Value)
-		answer, err := from.ask(ctx, question.Text("method"), question.Get("params"))
+		answer, err := ask(ctx, question.Text("method"), question.Get("params"))
 		if err != nil {
 			return nil, err
 		}

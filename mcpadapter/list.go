@@ -30,7 +30,7 @@ func (x *exchange) list(ctx context.Context, k *listKind) (connect.Result, error
 	}
 	defer done()
 	x.relist(ctx, x.view.servers...)
-	offers := x.await(ctx, x.view, nil)
+	offers := x.await(ctx, x.view, k, nil)
 
 	var items [][]byte
 	for e := range x.merge(x.view, offers, k) {
@@ -79,7 +79,7 @@ func (a *Adapter) relist(ctx context.Context, servers ...server) {
 	var wg sync.WaitGroup
 	for _, srv := range servers {
 		if conn, _ := a.serving(srv.Slot); conn != nil {
-			wg.Go(func() { _, _ = conn.Relist(ctx) }) // on failure the last catalog stands
+			wg.Go(func() { _ = conn.Relist(ctx) }) // on failure the last catalog stands
 		}
 	}
 	wg.Wait()
@@ -94,9 +94,9 @@ func (a *Adapter) offers(v view) []*offer {
 	return offers
 }
 
-// await is offers, after a bounded wait for the servers that have never been
-// listed. It starts them if need be, and returns early once enough says so.
-func (ep *endpoint) await(ctx context.Context, v view, enough func([]*offer) bool) []*offer {
+// await is offers, after a bounded wait for the servers whose list k is not
+// known. It starts them if need be, and returns early once enough says so.
+func (ep *endpoint) await(ctx context.Context, v view, k *listKind, enough func([]*offer) bool) []*offer {
 	offers, begun := make([]*offer, len(v.servers)), time.Now()
 	for {
 		changed := ep.session.changed.next()
@@ -104,8 +104,10 @@ func (ep *endpoint) await(ctx context.Context, v view, enough func([]*offer) boo
 		var until time.Time
 		for i, srv := range v.servers {
 			var exact bool
-			if offers[i], exact = ep.known(srv); exact {
+			if offers[i], exact = ep.known(srv); exact && (k != resources || !offers[i].partial) {
 				continue
+			} else if exact {
+				offers[i] = nil
 			}
 			// A start that has failed before, or has used up its time, holds up no list.
 			switch st, _ := ep.loop.Instance(srv.Slot); {
@@ -121,7 +123,7 @@ func (ep *endpoint) await(ctx context.Context, v view, enough func([]*offer) boo
 			return offers
 		}
 		for _, srv := range unknown {
-			ep.startToLearn(srv)
+			ep.startToLearn(srv, k)
 		}
 		select {
 		case <-changed:
@@ -139,25 +141,34 @@ func later(a, b time.Time) time.Time {
 	return a
 }
 
-// startToLearn starts srv, unless an instance that stands in for it is starting for the same reason.
-func (a *Adapter) startToLearn(srv server) {
+// startToLearn starts srv, unless an instance that stands in for it is starting
+// for the same reason. One that has taken longer than a list waits may be hung
+// for a reason of its own, and no longer counts.
+func (a *Adapter) startToLearn(srv server, k *listKind) {
 	key, _ := cacheKey(srv.Instance)
+	if o, exact := a.known(srv); exact && o.partial {
+		key += " for " + srv.Scope() // only its own instance knows its resources
+	}
 	a.mu.Lock()
-	busy := a.learning[key]
-	a.learning[key] = true
+	now, busy := time.Now(), time.Since(a.learning[key]) < a.opts.ListWait
+	if !busy {
+		a.learning[key] = now
+	}
 	a.mu.Unlock()
 	if busy {
 		return
 	}
 	a.background(func() {
-		if _, exact := a.known(srv); !exact { // another may just have finished
+		if o, exact := a.known(srv); !exact || o.partial && k == resources { // another may just have finished
 			if use, err := a.loop.Acquire(a.life, srv.Slot); err == nil {
 				a.learn(&use.Instance, use.Conn)
 				use.Release()
 			}
 		}
 		a.mu.Lock()
-		delete(a.learning, key)
+		if a.learning[key].Equal(now) {
+			delete(a.learning, key)
+		}
 		a.mu.Unlock()
 		a.poke("")
 	})
@@ -193,11 +204,16 @@ func (a *Adapter) merge(v view, offers []*offer, k *listKind) iter.Seq[entry] {
 	}
 }
 
-// claimant returns the first of these servers that has name, or -1. With
-// byPrefix, one whose prefix the name begins with counts too.
+// claimant returns the first of these servers that has name and does not filter
+// it out, or -1. With byPrefix, one whose prefix the name begins with counts too.
 func claimant(v view, offers []*offer, k *listKind, name string, byPrefix bool) int {
 	for i, o := range offers {
-		if o != nil && o.byName[k.index][name] != nil || byPrefix && k.prefixed() && v.servers[i].owns(name) {
+		if byPrefix && k.prefixed() && v.servers[i].owns(name) {
+			return i
+		} else if o == nil {
+			continue
+		}
+		if it := o.byName[k.index][name]; it != nil && (k != tools || filter(v.servers[i].Entry, it) == nil) {
 			return i
 		}
 	}

@@ -1,10 +1,12 @@
 package mcpadapter
 
 import (
+	"bytes"
 	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"reflect"
 	"regexp"
 	"sync/atomic"
 
@@ -41,9 +43,11 @@ func (k *listKind) prefixed() bool { return k.id == "name" }
 // An offer is a catalog under a prefix: the table that requests are routed by.
 // Its items never change, and instances with equal catalogs share one.
 type offer struct {
-	catalog      *connect.Catalog
-	definition   placement.ID
-	prefix       string
+	catalog    *connect.Catalog
+	definition placement.ID
+	prefix     string
+	// partial is true if it stands in for another instance's and lacks the resources.
+	partial      bool
 	capabilities wire.Object
 	items        [len(listKinds)][]*item
 	byName       [len(listKinds)]map[string]*item
@@ -124,7 +128,13 @@ func (it *item) inspect(tool wire.Object) error {
 	d.String(string(canonical))
 	sum := d.Sum()
 	if it.definition, it.fingerprint = canonical, hex.EncodeToString(sum[:]); err != nil {
+		it.definition = []byte("null")
 		return errors.New("its definition gives a key twice")
+	}
+
+	if depth(canonical) > maxDepth {
+		it.definition = []byte("null") // inside a stored record it could be too deep to read back
+		return fmt.Errorf("its definition is nested more than %d deep", maxDepth)
 	}
 
 	input := tool.Object("inputSchema")
@@ -145,4 +155,42 @@ func (it *item) inspect(tool wire.Object) error {
 	}
 	it.mirrors, err = wire.Mirrors(input)
 	return err
+}
+
+// maxDepth bounds the nesting of a tool's definition.
+const maxDepth = 256
+
+func depth(value jsontext.Value) (deepest int) {
+	for dec := jsontext.NewDecoder(bytes.NewBuffer(value), jsontext.AllowInvalidUTF8(true)); ; deepest = max(deepest, dec.StackDepth()) {
+		if _, err := dec.ReadToken(); err != nil {
+			return deepest
+		}
+	}
+}
+
+// public returns what of an instance's offer may stand in for other instances of
+// its server. Resources belong to a directory or a session, so they may not.
+func (o *offer) public(slot placement.Slot) *offer {
+	if len(o.catalog.Resources) == 0 || slot.Session == "" && slot.Location.Cwd == "" {
+		return o
+	}
+	catalog := *o.catalog
+	catalog.Resources = nil
+	p := &offer{catalog: &catalog, definition: o.definition, prefix: o.prefix, partial: true, capabilities: o.capabilities, items: o.items, byName: o.byName}
+	p.items[resources.index], p.byName[resources.index] = nil, nil
+	return p
+}
+
+// under returns the offer with another prefix.
+func (o *offer) under(prefix string) *offer {
+	if prefix == o.prefix {
+		return o
+	}
+	renamed := newOffer(o.catalog, o.definition, prefix)
+	renamed.partial = o.partial
+	return renamed
+}
+
+func (o *offer) equal(p *offer) bool {
+	return o != nil && o.definition == p.definition && o.prefix == p.prefix && o.partial == p.partial && reflect.DeepEqual(o.catalog, p.catalog)
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/mcplace/mcplace/internal/shellword"
 	"github.com/mcplace/mcplace/lease"
 	"github.com/mcplace/mcplace/placement"
+	"github.com/mcplace/mcplace/placement/config"
 )
 
 var (
@@ -18,18 +19,26 @@ var (
 
 // vet returns why a lease may not list or call a tool, or nil. Lists and calls both ask it.
 func (a *Adapter) vet(v view, in *placement.Instance, tool *item) error {
-	matches := func(pattern string) bool { return glob(pattern, tool.own) }
-	switch e := in.Entry; {
+	switch left := filter(in.Entry, tool); {
 	case tool.fault != nil || v.unvetted:
 		return tool.fault
-	case slices.ContainsFunc(e.ExcludeTools, matches):
-		return errExcluded
-	case e.IncludeTools != nil && !slices.ContainsFunc(e.IncludeTools, matches):
-		return errNotIncluded
+	case left != nil:
+		return left
 	case v.readOnly && !tool.readOnly:
 		return errNotReadOnly
 	case !a.ledger.allows(in, tool):
 		return fmt.Errorf(`it is new or has changed, and the user has yet to approve it: see "mcplace tools diff %s"`, shellword.Quote(ledgerKey(in.Slot)))
+	}
+	return nil
+}
+
+// filter applies an entry's includeTools and excludeTools.
+func filter(e *config.Server, tool *item) error {
+	matches := func(pattern string) bool { return glob(pattern, tool.own) }
+	if slices.ContainsFunc(e.ExcludeTools, matches) {
+		return errExcluded
+	} else if e.IncludeTools != nil && !slices.ContainsFunc(e.IncludeTools, matches) {
+		return errNotIncluded
 	}
 	return nil
 }

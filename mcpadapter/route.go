@@ -26,23 +26,27 @@ func (x *exchange) route(ctx context.Context, k *listKind, name string) (server,
 	} else if len(v.servers) == 1 {
 		return v.servers[0], true
 	}
-	found := func(offers []*offer) bool { return claimant(v, offers, k, name, false) >= 0 }
+	found := func(offers []*offer) bool { return settled(offers, claimant(v, offers, k, name, false)) }
 	offers := x.offers(v)
-	if !found(offers) && !owned {
+	if !found(offers) {
 		x.relist(ctx, v.servers...)
-		offers = x.await(ctx, v, found)
+		offers = x.await(ctx, v, k, found)
 	}
 	if i := claimant(v, offers, k, name, false); i >= 0 {
 		return v.servers[i], true
 	}
-	// A server that is down, or has yet to list it, gets to answer for itself.
+	// A server that is down, or filters it out, gets to answer for itself.
 	for i, srv := range v.servers {
-		if srv.owns(name) && (offers[i] == nil || !slices.Contains(offers[i:], nil)) || !owned && offers[i] == nil {
+		if offers[i] == nil && (srv.owns(name) || !owned) || offers[i] != nil && offers[i].byName[k.index][name] != nil {
 			return srv, true
 		}
 	}
 	return server{}, false
 }
+
+// settled reports whether server i has won a name, whatever the order of starts:
+// no server with precedence is still unknown.
+func settled(offers []*offer, i int) bool { return i >= 0 && !slices.Contains(offers[:i], nil) }
 
 // unknown returns the error for a name that nothing has, with the nearest that exist.
 func (x *exchange) unknown(k *listKind, name string) error {
@@ -68,14 +72,16 @@ func (x *exchange) unknown(k *listKind, name string) error {
 // tool's result may link to one that is not listed.
 func (x *exchange) resourceServers(ctx context.Context, uri string) []server {
 	match := func(offers []*offer) int {
-		if i := max(claimant(x.view, offers, resources, uri, false), claimant(x.view, offers, templates, uri, false)); i >= 0 {
-			return i
+		for _, k := range []*listKind{resources, templates} {
+			if i := claimant(x.view, offers, k, uri, false); i >= 0 {
+				return i
+			}
 		}
 		return slices.IndexFunc(offers, func(o *offer) bool {
 			return o != nil && slices.ContainsFunc(o.items[templates.index], func(t *item) bool { return t.pattern != nil && t.pattern.MatchString(uri) })
 		})
 	}
-	offers := x.await(ctx, x.view, func(offers []*offer) bool { return match(offers) >= 0 })
+	offers := x.await(ctx, x.view, resources, func(offers []*offer) bool { return settled(offers, match(offers)) })
 	if i := match(offers); i >= 0 {
 		return x.view.servers[i : i+1]
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/mcplace/mcplace/connect"
@@ -180,6 +181,10 @@ func (ep *endpoint) resubscribe(life context.Context, srv server, conn *connect.
 	defer func() { cancel() }()
 	for {
 		changed := ep.session.changed.next()
+		v, _ := ep.view()
+		if i := slices.IndexFunc(v.servers, func(now server) bool { return now.Server == srv.Server }); i >= 0 {
+			srv = v.servers[i] // an edit of "shared" moves it to another slot
+		}
 		next, in := ep.serving(srv.Slot)
 		if next != nil && next != conn {
 			cancel()

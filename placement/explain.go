@@ -85,13 +85,13 @@ func absences(name string, entry config.Server, owned bool, leases []Assignment)
 	for _, a := range leases {
 		_, has := a.Servers[name]
 		about := func(err string) bool { return strings.Contains(err, fmt.Sprintf("server %q", name)) }
-		if i := slices.IndexFunc(a.Errors, about); i >= 0 {
+		switch i := slices.IndexFunc(a.Errors, about); {
+		case i >= 0:
 			list = append(list, a.Session+" at "+a.Errors[i])
-		} else if !owned || has || entry.Disabled {
-			continue
-		} else if len(a.Servers) == 0 && len(a.Errors) == 1 && !strings.Contains(a.Errors[0], "project file") {
+		case !owned || has || entry.Disabled:
+		case len(a.Servers) == 0 && len(a.Errors) == 1 && !strings.Contains(a.Errors[0], "project file"):
 			list = append(list, a.Session+" at "+a.Errors[0])
-		} else {
+		default:
 			list = append(list, a.Session+" at "+a.Location.String()+": its project file switches it off")
 		}
 	}

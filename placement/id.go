@@ -43,8 +43,7 @@ func hashID(d *digest.Fields, in *Instance, kind string, target ID, where place)
 // place is the part of a program's spec that depends on where it runs.
 type place struct{ cwd, envFile, base, revision string }
 
-func hashFields(fields []field) ID {
-	var d digest.Fields
+func hashFields(d *digest.Fields, fields []field) ID {
 	for _, f := range fields {
 		if len(f.value) > 0 {
 			d.String(f.name)
@@ -54,14 +53,14 @@ func hashFields(fields []field) ID {
 	return d.Sum()
 }
 
-// Definition hashes the server's entry as written and the machine it runs on.
-// Instances with one Definition are the same server in different directories.
-func (in Instance) Definition() ID {
+// DefinitionID hashes the server's entry as written and the machine it runs on.
+// Instances with one DefinitionID are the same server in different directories.
+func (in Instance) DefinitionID() ID {
 	fields := append(entryFields(in.Entry), text("source", string(in.Source)), text("runsOn", in.RunsOn))
 	if r, ok := in.Connect.(*Remote); ok {
 		fields = append(fields, text("revision", r.Revision))
 	}
-	return hashFields(fields)
+	return hashFields(new(digest.Fields), fields)
 }
 
 // entryFields lists what an entry says about its server, before any path is resolved.
@@ -114,6 +113,9 @@ func flag(name string, set bool) field {
 
 func pairs(name string, m map[string]string) field {
 	f := field{name: name}
+	if len(m) == 0 {
+		return f
+	}
 	for _, k := range slices.Sorted(maps.Keys(m)) {
 		f.value = append(f.value, k, m[k])
 	}

@@ -1,7 +1,6 @@
-// Package placement decides which MCP server instances a set of leases needs
-// and where each runs. Equal inputs give an equal placement, whatever the order
-// of keys and leases, and every server that a lease asks for is placed or
-// refused with a reason.
+// Package placement gives equal placements for equal inputs, whatever the order
+// of keys and leases: which MCP server instances the leases need, and where each
+// runs. Every server that a lease asks for is placed, or refused with a reason.
 //
 // [Place] is pure: it reads no clock, file, network or variable, and changes
 // none of its inputs. The rules are listed in docs/concepts.md.
@@ -31,7 +30,8 @@ type Fleet struct {
 	Previous map[Slot]string
 }
 
-// Work lists, for each session, the environments that it works on.
+// Work lists, for each session, the environments that it works on. A session
+// that is absent works nowhere; with a nil Work, each works where it has leases.
 type Work map[string][]string
 
 // A Placement is what should run.
@@ -65,15 +65,14 @@ func (p Placement) Choices() map[Slot]string {
 // Place returns the instances that the leases need, and which lease gets which.
 func Place(cfg config.Config, leases []lease.Lease, fleet Fleet, work Work) Placement {
 	p := newPlacer(cfg, fleet, func(s Slot) string { return fleet.Previous[s] })
-	own := 1 // room for one server of a project's
-	for _, s := range p.owners {
-		if s.sharing != config.SharedAll {
-			own++
-		}
-	}
-	b := batch{placer: p, own: make([]Instance, 0, own*len(leases)+len(p.owners))}
+	b := p.newBatch(len(leases))
 	b.keep()
-	assigned := b.assign(leases, func(session string) []string { return work[session] })
+	assigned := b.assign(leases, func(l *lease.Lease) []string {
+		if work == nil {
+			return []string{l.Location.Env}
+		}
+		return work[l.Session]
+	})
 	instances := b.instances()
 	p.admit(instances)
 	return Placement{Instances: instances, Leases: assigned}
@@ -110,6 +109,16 @@ type batch struct {
 	shared map[Slot]ID
 }
 
+func (p *placer) newBatch(leases int) batch {
+	own := 1 // room for one server of a project's
+	for _, s := range p.owners {
+		if s.sharing != config.SharedAll {
+			own++
+		}
+	}
+	return batch{placer: p, own: make([]Instance, 0, own*leases+len(p.owners))}
+}
+
 // keep adds the instances that exist with no lease (rule 1).
 func (b *batch) keep() {
 	for _, s := range b.owners {
@@ -120,7 +129,7 @@ func (b *batch) keep() {
 }
 
 // assign places leases in the order of their slots, so that their own instances need no sorting.
-func (b *batch) assign(leases []lease.Lease, work func(session string) []string) []Assignment {
+func (b *batch) assign(leases []lease.Lease, work func(*lease.Lease) []string) []Assignment {
 	type item struct {
 		*lease.Lease
 		at    lease.Location
@@ -144,7 +153,7 @@ func (b *batch) assign(leases []lease.Lease, work func(session string) []string)
 			first = len(b.own)
 		}
 		before := len(b.own)
-		assigned[it.index] = b.serve(it.Lease, it.at, work(it.Session))
+		assigned[it.index] = b.serve(it.Lease, it.at, work(it.Lease))
 		if first < before { // the same lease twice
 			slices.SortStableFunc(b.own[first:], compareInstances)
 			b.own = b.own[:first+len(slices.CompactFunc(b.own[first:], func(x, y Instance) bool { return x.ID == y.ID }))]

@@ -47,8 +47,8 @@ func TestPinnedIDs(t *testing.T) {
 		{web, "host", "c8682fdd7b76ddcfa7a6d8ae5ebd73ad", "3695b24f5be32a9b2afedceda89235e6"},
 		{config.Server{URL: "https://x.example", HeadersHelper: "h", Shared: config.SharedNone}, "gpu", "48e0e63bff064517d86cd101ad9bab30", "b0f259921e5b78c3c3996da803ed090c"},
 	} {
-		if in := placeOne(tc.entry, tc.env, testFleet); in.ID.String() != tc.id || in.Definition().String() != tc.definition {
-			t.Errorf("got %s %s, want %s %s", in.ID, in.Definition(), tc.id, tc.definition)
+		if in := placeOne(tc.entry, tc.env, testFleet); in.ID.String() != tc.id || in.DefinitionID().String() != tc.definition {
+			t.Errorf("got %s %s, want %s %s", in.ID, in.DefinitionID(), tc.id, tc.definition)
 		}
 	}
 }
@@ -184,7 +184,7 @@ func Example() {
 		{Session: "s1", Location: lease.Location{Env: lease.Host, Cwd: "/w/a"}},
 		{Session: "s2", Location: lease.Location{Env: "gpu", Cwd: "/w/b"}},
 	}
-	p := placement.Place(cfg, leases, placement.Fleet{Home: "/home/dev"}, placement.Work{"s1": {lease.Host}, "s2": {"gpu"}})
+	p := placement.Place(cfg, leases, placement.Fleet{Home: "/home/dev"}, nil)
 	for _, in := range p.Instances {
 		fmt.Printf("%s for %s: %s\n", in.Server, in.Scope(), in.Describe())
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mcplace/mcplace/internal/digest"
 	"github.com/mcplace/mcplace/internal/vars"
 	"github.com/mcplace/mcplace/lease"
 	"github.com/mcplace/mcplace/placement/config"
@@ -26,7 +27,7 @@ type server struct {
 	written ID
 
 	// Filled in when first needed.
-	onHost, onRemote *resolved
+	onHost, onRemote resolved
 	http             *HTTP
 	httpID           ID
 	matches          []*machine
@@ -48,7 +49,7 @@ func newServer(source Source, name string, entry config.Server) *server {
 	for _, f := range fields {
 		s.needsBase = s.needsBase || slices.ContainsFunc(f.value, func(v string) bool { return strings.Contains(v, vars.WorkspaceFolder) })
 	}
-	s.written = hashFields(append(fields, pairs("runOn", entry.RunOn.Labels)))
+	s.written = hashFields(new(digest.Fields), append(fields, pairs("runOn", entry.RunOn.Labels)))
 	return s
 }
 
@@ -100,8 +101,8 @@ func noBase(s *server, slot Slot, runsOn string) string {
 
 // placeHost applies rule 6.
 func (p *placer) placeHost(s *server, in *Instance, base string) {
-	if s.onHost == nil || s.needsBase {
-		s.onHost = s.resolve(base, p.home, true)
+	if s.onHost.id == (ID{}) || s.needsBase {
+		s.onHost = p.resolve(s, base, true)
 	}
 	// One allocation holds the spec and its root.
 	h := &struct {
@@ -128,10 +129,8 @@ func absolute(p, dir string, hasVariables bool) string {
 	if p == "" {
 		return vars.Escape(dir)
 	}
-	for ref := range vars.Refs(p) {
-		if hasVariables && ref.Kind != vars.Dollar {
-			return p
-		}
+	if hasVariables && strings.Contains(p, "${") && slices.ContainsFunc(slices.Collect(vars.Refs(p)), func(ref vars.Ref) bool { return ref.Kind != vars.Dollar }) {
+		return p
 	}
 	if path.IsAbs(p) {
 		return path.Clean(p)
@@ -149,11 +148,11 @@ func (p *placer) rootOf(dir string) string {
 
 // placeRemote applies rule 7. The ID does not depend on whether m is online.
 func (p *placer) placeRemote(s *server, in *Instance, m *machine, base string) {
-	if s.onRemote == nil || s.needsBase {
-		s.onRemote = s.resolve(base, "", false)
+	if s.onRemote.id == (ID{}) || s.needsBase {
+		s.onRemote = p.resolve(s, base, false)
 		s.onRemote.Cwd = cmp.Or(s.onRemote.Cwd, ".")
 	}
-	r := s.onRemote
+	r := &s.onRemote
 	in.ID = hashID(&p.digest, in, "remote", r.id, place{r.Cwd, r.EnvFile, base, m.revision})
 	if m.refusal != "" {
 		in.Connect = &Unplaced{m.refusal}
@@ -165,7 +164,7 @@ func (p *placer) placeRemote(s *server, in *Instance, m *machine, base string) {
 // placeHTTP applies rule 8.
 func (p *placer) placeHTTP(s *server, in *Instance) {
 	if e := s.entry; s.http == nil {
-		put := substitution("", p.home, true)
+		put := substitution{home: p.home, onHost: true}.text
 		s.http = &HTTP{URL: put(e.URL), Type: e.Type, Headers: mapValues(e.Headers, put), HeadersHelper: put(e.HeadersHelper), OAuth: e.OAuth}
 		own := e.HeadersHelper != ""
 		for name := range e.Headers {
@@ -174,44 +173,48 @@ func (p *placer) placeHTTP(s *server, in *Instance) {
 		if own {
 			s.http.OAuth = config.OAuth{Disabled: true}
 		}
-		s.httpID = hashFields(s.http.fields())
+		s.httpID = hashFields(&p.digest, s.http.fields())
 	}
 	in.ID, in.Connect = hashID(&p.digest, in, "http", s.httpID, place{}), s.http
 }
 
 // resolve puts in ${workspaceFolder} and, on the host, ${userHome} and ~.
-func (s *server) resolve(base, home string, onHost bool) *resolved {
-	put := substitution(base, home, onHost)
-	putPath := func(p string) string {
-		if onHost && (p == "~" || strings.HasPrefix(p, "~/")) {
-			p = vars.UserHome + p[1:]
-		}
-		return put(p)
-	}
-	e := s.entry
-	r := &resolved{Program: Program{
-		Command: putPath(e.Command), Env: mapValues(e.Env, put), EnvFile: putPath(e.EnvFile), Cwd: putPath(e.Cwd),
+func (p *placer) resolve(s *server, base string, onHost bool) resolved {
+	sub, e := substitution{base, p.home, onHost}, s.entry
+	r := resolved{Program: Program{
+		Command: sub.path(e.Command), Env: mapValues(e.Env, sub.text), EnvFile: sub.path(e.EnvFile), Cwd: sub.path(e.Cwd),
 		HostVariables: s.source == SourceOwner, // rule 11
 	}}
+	r.Args = slices.Grow(r.Args, len(e.Args))
 	for _, arg := range e.Args {
-		r.Args = append(r.Args, putPath(arg))
+		r.Args = append(r.Args, sub.path(arg))
 	}
-	r.id = hashFields(r.target())
+	r.id = hashFields(&p.digest, r.target())
 	return r
 }
 
-// substitution escapes what it puts in, so that a directory's name is never taken for a variable.
-func substitution(base, home string, withHome bool) func(string) string {
-	return func(s string) string {
-		if !strings.Contains(s, "${") {
-			return s
-		}
-		parts := strings.Split(s, vars.WorkspaceFolder)
-		for i := 0; withHome && i < len(parts); i++ {
-			parts[i] = strings.ReplaceAll(parts[i], vars.UserHome, vars.Escape(home))
-		}
-		return strings.Join(parts, vars.Escape(base))
+// A substitution escapes what it puts in, so that a directory's name is never taken for a variable.
+type substitution struct {
+	base, home string
+	onHost     bool
+}
+
+func (sub substitution) text(s string) string {
+	before, after, found := strings.Cut(s, vars.WorkspaceFolder)
+	if sub.onHost && strings.Contains(before, vars.UserHome) {
+		before = strings.ReplaceAll(before, vars.UserHome, vars.Escape(sub.home))
 	}
+	if !found {
+		return before
+	}
+	return before + vars.Escape(sub.base) + sub.text(after)
+}
+
+func (sub substitution) path(p string) string {
+	if sub.onHost && (p == "~" || strings.HasPrefix(p, "~/")) {
+		p = vars.UserHome + p[1:]
+	}
+	return sub.text(p)
 }
 
 // mapValues returns m with f applied to its values, and m itself if that changes none.

@@ -58,9 +58,10 @@ type Slot struct {
 
 // Compare orders slots by session, location, source and server.
 func (s Slot) Compare(t Slot) int {
-	return cmp.Or(
-		strings.Compare(s.Session, t.Session), compareLocations(s.Location, t.Location),
-		strings.Compare(string(s.Source), string(t.Source)), strings.Compare(s.Server, t.Server))
+	if c := strings.Compare(s.Session, t.Session); c != 0 {
+		return c
+	}
+	return cmp.Or(compareLocations(s.Location, t.Location), strings.Compare(string(s.Source), string(t.Source)), strings.Compare(s.Server, t.Server))
 }
 
 // Scope says in words who uses the slot: "all", "all at /w/a", "s1" or "s1 at gpu:/w/a".

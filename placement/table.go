@@ -17,7 +17,7 @@ import (
 type Table struct {
 	placer   *placer
 	sessions map[string]*member
-	cells    map[Slot]*cell
+	cells    cells
 	rooms    map[string]*room // environments with a maxInstances
 }
 
@@ -45,7 +45,7 @@ type room struct {
 // NewTable returns a Table with no sessions.
 func NewTable(cfg config.Config, fleet Fleet) *Table {
 	t := &Table{sessions: map[string]*member{}}
-	t.rebuild(cfg, fleet, fleet.Previous)
+	t.rebuild(cfg, fleet, func(s Slot) string { return fleet.Previous[s] })
 	return t
 }
 
@@ -55,15 +55,29 @@ func (t *Table) Configure(cfg config.Config, fleet Fleet) []Slot {
 	before := t.cells
 	// An instance that loses its seat loses its choice too, and may go elsewhere.
 	for evicted := true; evicted; {
-		evicted = t.rebuild(cfg, fleet, t.choices())
+		evicted = t.rebuild(cfg, fleet, t.cells.choice)
 	}
-	slots := slices.Collect(maps.Keys(t.cells))
+	// In a fixed order, without sorting them all: each session's own, then the few others.
+	slots := make([]Slot, 0, len(t.cells))
+	for _, name := range slices.Sorted(maps.Keys(t.sessions)) {
+		for _, c := range t.sessions[name].cells {
+			if c.users == nil {
+				slots = append(slots, c.Slot)
+			}
+		}
+	}
+	own := len(slots)
+	for slot := range t.cells {
+		if slot.Session == "" {
+			slots = append(slots, slot)
+		}
+	}
 	for slot := range before {
 		if t.cells[slot] == nil {
 			slots = append(slots, slot)
 		}
 	}
-	slices.SortFunc(slots, Slot.Compare)
+	slices.SortFunc(slots[own:], Slot.Compare)
 	return slots
 }
 
@@ -143,28 +157,20 @@ func (t *Table) view(c *cell) Instance {
 	return in
 }
 
+type cells map[Slot]*cell
+
 // choice returns the environment that a slot runs on, or "".
-func (t *Table) choice(slot Slot) string {
-	if c := t.cells[slot]; c != nil && c.queued < 0 && c.Connect.Kind() == "remote" {
+func (cs cells) choice(slot Slot) string {
+	if c := cs[slot]; c != nil && c.queued < 0 && c.Connect.Kind() == "remote" {
 		return c.RunsOn
 	}
 	return ""
 }
 
-func (t *Table) choices() map[Slot]string {
-	choices := map[Slot]string{}
-	for slot := range t.cells {
-		if env := t.choice(slot); env != "" {
-			choices[slot] = env
-		}
-	}
-	return choices
-}
-
 // rebuild places everything, and reports whether an instance lost its seat.
-func (t *Table) rebuild(cfg config.Config, fleet Fleet, previous map[Slot]string) (evicted bool) {
-	t.placer = newPlacer(cfg, fleet, func(s Slot) string { return previous[s] })
-	t.cells, t.rooms = make(map[Slot]*cell, len(t.cells)), map[string]*room{}
+func (t *Table) rebuild(cfg config.Config, fleet Fleet, previous func(Slot) string) (evicted bool) {
+	t.placer = newPlacer(cfg, fleet, previous)
+	t.cells, t.rooms = make(cells, len(t.cells)), map[string]*room{}
 	b := batch{placer: t.placer}
 	b.keep()
 	for _, in := range b.instances() {
@@ -175,24 +181,26 @@ func (t *Table) rebuild(cfg config.Config, fleet Fleet, previous map[Slot]string
 	}
 	for env, r := range t.rooms {
 		for _, c := range slices.SortedFunc(slices.Values(r.queue), func(a, b *cell) int { return a.ID.Compare(b.ID) }) {
-			if previous[c.Slot] == env && r.free > 0 {
+			if previous(c.Slot) == env && r.free > 0 {
 				heap.Remove(&r.queue, c.queued)
 				r.free--
-			} else if previous[c.Slot] == env {
+			} else if previous(c.Slot) == env {
 				evicted = true
 			}
 		}
 		r.admit()
 	}
-	t.placer.previous = t.choice
+	t.placer.previous = t.cells.choice
 	return evicted
 }
 
 // join places one session and makes it a user of its cells.
 func (t *Table) join(session string, m *member) {
-	b := batch{placer: t.placer}
-	m.assigned, m.cells = b.assign(m.leases, func(string) []string { return m.work }), nil
-	for _, in := range b.instances() {
+	b := t.placer.newBatch(len(m.leases))
+	m.assigned = b.assign(m.leases, func(*lease.Lease) []string { return m.work })
+	instances := b.instances()
+	m.cells = make([]*cell, 0, len(instances))
+	for _, in := range instances {
 		c := t.put(in)
 		if c.users != nil {
 			c.users[session] = struct{}{}

@@ -23,7 +23,7 @@ import (
 const (
 	// settleTime lets an editor finish a save.
 	settleTime = 50 * time.Millisecond
-	// pollTime catches what a watch cannot: a network file system, or a directory made later.
+	// pollTime catches what a watch cannot: a change on a network file system.
 	pollTime = 2 * time.Second
 )
 
@@ -146,10 +146,12 @@ func (f *files) watch(ctx context.Context, apply func(config.Config, config.Envs
 			return
 		case <-settled:
 			for _, path := range []string{f.mcp.path, f.fleet.path} {
-				if target, _ := filepath.EvalSymlinks(path); watcher != nil {
-					_ = watcher.Add(filepath.Dir(path)) // if it fails, the poll remains
-					_ = watcher.Add(filepath.Dir(cmp.Or(target, path)))
+				if watcher == nil {
+					break
 				}
+				target, _ := filepath.EvalSymlinks(path)
+				watchAbove(watcher, path)
+				watchAbove(watcher, cmp.Or(target, path))
 			}
 			if settled = nil; f.read(false) {
 				apply(f.config, f.envs)
@@ -163,5 +165,12 @@ func (f *files) watch(ctx context.Context, apply func(config.Config, config.Envs
 		if settled == nil {
 			settled = time.After(settleTime)
 		}
+	}
+}
+
+// watchAbove watches the nearest directory above path that exists. If that fails, the poll remains.
+func watchAbove(watcher *fsnotify.Watcher, path string) {
+	if dir := filepath.Dir(path); errors.Is(watcher.Add(dir), fs.ErrNotExist) && dir != path {
+		watchAbove(watcher, dir)
 	}
 }

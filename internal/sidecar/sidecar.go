@@ -228,20 +228,14 @@ func (s *sidecar) serve(ctx context.Context, listener net.Listener) error {
 // drain takes no new requests, lets the calls in flight finish, and ends the streams.
 func (s *sidecar) drain(server *http.Server) {
 	_ = os.Remove(filepath.Join(s.opts.State, sessionapi.EndpointFile))
-	ctx, cancel := context.WithTimeout(context.Background(), drainTime+time.Second)
+	ctx, cancel := context.WithTimeout(context.Background(), drainTime)
 	defer cancel()
 	closed := make(chan struct{})
 	go func() {
 		defer close(closed)
-		_ = server.Shutdown(ctx)
+		_ = server.Shutdown(context.Background()) // the caller closes the server
 	}()
-	busy := func(st reconcile.Status) bool { return st.Calls > 0 }
-	tick, until := time.NewTicker(20*time.Millisecond), time.Now().Add(drainTime)
-	defer tick.Stop()
-	for slices.ContainsFunc(s.loop.Instances(), busy) && time.Now().Before(until) {
-		<-tick.C
-	}
-	_ = s.adapter.Close()
+	_ = s.adapter.Shutdown(ctx)
 	select {
 	case <-closed:
 	case <-time.After(time.Second): // a connection that never sent a request holds Shutdown up

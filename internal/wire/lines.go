@@ -87,11 +87,15 @@ func (l *LineReader) skip(start []byte, err error) error {
 
 // TooLong returns the error for a message of which only the two ends were kept.
 func TooLong(size, limit int, head, tail []byte) *TooLongError {
-	e := &TooLongError{Size: size, Limit: limit}
+	return &TooLongError{Size: size, Limit: limit, ID: AnswerID(head, tail)}
+}
+
+// AnswerID returns the numeric id of an answer that cannot be parsed, from its two ends, or nil.
+func AnswerID(head, tail []byte) []byte {
 	if m := idFirst.FindSubmatch(head); m != nil {
-		e.ID = m[1]
+		return m[1]
 	} else if m := idLast.FindSubmatch(tail); m != nil && answer.Match(head) {
-		e.ID = m[1]
+		return m[1]
 	}
-	return e
+	return nil
 }

@@ -1,5 +1,5 @@
-// Package config turns text into a checked [Config] or [Envs]. A bad entry
-// never takes a good one with it, and every problem names its line.
+// Package config turns text into a checked [Config] or [Envs], where a bad entry
+// never takes a good one with it and every problem names its line.
 //
 // The package opens no file and reads no variable: ${NAME} stays as written
 // until an instance starts. In every struct the zero value is the default.

@@ -1,5 +1,5 @@
-// Package placementtest checks that a config gives the placement you expect. A
-// golden file written with one release holds in every later one.
+// Package placementtest checks a config against golden placements, which once
+// written hold in every later release.
 //
 // Write cases inline for [Run], or as txtar files for [RunFiles]. The package
 // defines the test flag -update, which rewrites the files' answers. If your own

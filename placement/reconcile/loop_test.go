@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -373,6 +374,40 @@ func TestSlowSubscriberGetsTheLatest(t *testing.T) {
 		}
 		if n > 1024 {
 			t.Errorf("%d events were held for it", n)
+		}
+	})
+}
+
+func TestNoTimerOutlivesItsSlot(t *testing.T) {
+	withLoop(t, `"a": {"command": "a", "idleTimeout": 5}`, func(t *testing.T, r *rig) {
+		r.lease("s1")
+		<-time.After(time.Minute)
+		r.release("s1")
+		<-time.After(time.Minute)
+		synctest.Wait()
+		if n := reflect.ValueOf(r.Loop).Elem().FieldByName("timers").Len(); n != 0 || len(r.Instances()) != 0 {
+			t.Errorf("%d timers are left for %d instances", n, len(r.Instances()))
+		}
+	})
+}
+
+func TestAStableRunThatIdlesOutResetsTheBackoff(t *testing.T) {
+	withLoop(t, `"a": {"command": "a", "idleTimeout": 3600}`, func(t *testing.T, r *rig) {
+		r.lease("s1")
+		crash := func() time.Duration {
+			use := r.acquire("a")
+			use.Release()
+			use.Conn.end(errors.New("crash"))
+			synctest.Wait()
+			st, _ := r.Instance(slotOf("a", "s1"))
+			return time.Until(st.RetryAt)
+		}
+		for range 7 {
+			<-time.After(crash() + 3*time.Second)
+		}
+		<-time.After(2 * time.Hour)
+		if delay := crash(); delay > time.Second {
+			t.Errorf("the first failure after a stable hour backs off for %v", delay)
 		}
 	})
 }

@@ -73,17 +73,20 @@ func (l *Loop[C]) live(wanted, patient context.Context, a startRun, r *run[C]) {
 	go func() { l.handle(died{id, a.run, cmp.Or(conn.Wait(), errors.New("the server ended"))}) }()
 	<-wanted.Done()
 	forced, err := conn.Stop(patient)
+	if err != nil {
+		err = r.failure(err)
+	}
 	l.finish(a.run, stopped{id, a.run, forced}, err)
 }
 
 func (l *Loop[C]) finish(id runID, last event, stopErr error) {
+	if stopErr != nil {
+		l.log.Error(stopErr.Error())
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if stopErr != nil {
-		stopErr = l.runs[id].failure(stopErr)
-		if l.log.Error(stopErr.Error()); len(l.unstopped) < maxUnstopped {
-			l.unstopped = append(l.unstopped, stopErr)
-		}
+	if stopErr != nil && len(l.unstopped) < maxUnstopped {
+		l.unstopped = append(l.unstopped, stopErr)
 	}
 	l.apply(last)
 	if delete(l.runs, id); l.state.closing {

@@ -47,15 +47,23 @@ func (s *state) refresh(keys []placement.Slot) {
 func (s *state) adopt(sl *slot, in placement.Instance) *unit {
 	u := s.units[in.ID]
 	if u == nil {
-		u = &unit{in: in, slot: sl}
+		u = &unit{slot: sl}
 		s.units[in.ID], sl.units = u, append(sl.units, u)
 	}
 	if u.unplaced() != nil {
 		u.forgive() // its machine is back, or may soon be
 	}
 	edited := u.in.Entry != in.Entry
-	if u.in = in; edited {
-		s.update(u)
+	if u.in = in; !edited {
+		return u
+	}
+	for _, other := range sl.units {
+		if other != u { // a run that is being replaced must not keep a laxer policy
+			entry := *other.in.Entry
+			entry.Policy = in.Entry.Policy
+			other.in.Entry, other.in.Limits = &entry, in.Limits
+		}
+		s.update(other)
 	}
 	return u
 }
@@ -111,6 +119,7 @@ func (s *state) retire(u *unit, urgency Urgency) {
 	if u.phase == absent {
 		return
 	}
+	s.creditStableRun(u)
 	if u.phase <= ready && u.seat != nil {
 		u.seat.leaving++
 	}
@@ -118,7 +127,7 @@ func (s *state) retire(u *unit, urgency Urgency) {
 	if u.urgency = max(u.urgency, urgency); u.phase != stopping && u.calls > 0 && u.urgency == Drain {
 		u.phase = draining
 	} else if u.phase != stopping || force {
-		u.forced = u.forced || u.calls > 0 && u.err == nil
+		u.forced = u.forced || u.calls > 0
 		u.phase = stopping
 		s.do(stopRun{u.run, force})
 	}
@@ -131,6 +140,13 @@ func (s *state) clear(u *unit, turn *gate) {
 	s.settle(u.slot)
 	s.reopen(seat)
 	s.reopen(turn)
+}
+
+// creditStableRun forgets earlier failures if the run that is about to end has lasted.
+func (s *state) creditStableRun(u *unit) {
+	if u.phase == ready && s.now.Sub(u.readyAt) >= stableAfter {
+		u.failures = 0
+	}
 }
 
 // backOff sets the next try: 1 s doubling to 60 s, less up to a fifth at random.
@@ -170,9 +186,8 @@ func (s *state) tidy(sl *slot) {
 		return gone
 	})
 	if len(sl.units) == 0 && s.slots[sl.key] == sl {
-		if delete(s.slots, sl.key); !sl.wakeAt.IsZero() {
-			s.do(setTimer{slot: sl.key})
-		}
+		delete(s.slots, sl.key)
+		s.do(setTimer{slot: sl.key})
 		return
 	}
 

@@ -160,13 +160,11 @@ func (e died) apply(s *state) {
 	if u == nil || u.phase == stopping {
 		return
 	}
-	if u.phase == ready {
-		if s.now.Sub(u.readyAt) >= stableAfter {
-			u.failures = 0
-		}
+	failed, forced := u.phase == ready, u.forced
+	s.retire(u, Cut)
+	if u.forced = forced; failed { // the calls that it lost were not cut by us
 		s.backOff(u, e.err)
 	}
-	s.retire(u, Cut)
 	s.settle(u.slot)
 }
 
