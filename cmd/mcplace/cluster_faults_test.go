@@ -33,8 +33,12 @@ func TestClusterNodeKilled(t *testing.T) {
 	}
 	defer func() { _ = held.Release(t.Context()) }()
 
+	admin := dial(t, c.b.URL+"/admin/mcp", c.b.Token)
 	c.a.stop(syscall.SIGKILL)
 	wantText(t, c.b.wantStatus(200, c.b.Token, "GET", "/v1/instances", ""), `"unreachable":["a"]`)
+	for _, tool := range []string{"list_instances", "list_sessions"} {
+		wantText(t, callTool(t, admin, tool, struct{}{}), `"unreachable":["a"]`)
+	}
 	if moved := c.b.put("moves", ""); moved.Token != moves.Token || moved.Locations[0].URL != c.b.via(moves) {
 		t.Errorf("a repeat through b gave %+v, want the same token at b", moved)
 	}

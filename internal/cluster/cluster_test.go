@@ -65,10 +65,10 @@ func TestDigestHoldsNoCredential(t *testing.T) {
 
 func TestFoldHidesNoProcess(t *testing.T) {
 	rows := []operator.Instance{{Node: "a", PID: 1}, {Node: "b", PID: 2}, {Node: "c"}}
-	if got := fold(rows, "b", maxUsers); len(got) != 2 || got[0].PID != 1 || got[1].PID != 2 {
+	if got := fold(rows, "b", operator.InSummary); len(got) != 2 || got[0].PID != 1 || got[1].PID != 2 {
 		t.Errorf("with a second process: %+v", got)
 	}
-	if got := fold(rows[2:], "b", maxUsers); len(got) != 1 || got[0].Node != "b" {
+	if got := fold(rows[2:], "b", operator.InSummary); len(got) != 1 || got[0].Node != "b" {
 		t.Errorf("with a silent owner: %+v", got)
 	}
 }

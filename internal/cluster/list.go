@@ -3,31 +3,11 @@ package cluster
 import (
 	"cmp"
 	"context"
-	"encoding/base64"
 	"slices"
-	"strings"
 
 	"github.com/mcplace/mcplace/internal/operator"
 	"github.com/mcplace/mcplace/placement/reconcile"
 )
-
-const (
-	// maxPage and maxUsers are package operator's bounds on a page, and on the sessions in a summary.
-	maxPage  = 1000
-	maxUsers = 20
-)
-
-// InstanceList is a page of the instances of all nodes but the Unreachable.
-type InstanceList struct {
-	operator.InstanceList
-	Unreachable []string `json:"unreachable,omitempty"`
-}
-
-// SessionList is a page of the sessions of all nodes but the Unreachable.
-type SessionList struct {
-	operator.SessionList
-	Unreachable []string `json:"unreachable,omitempty"`
-}
 
 // A share is one node's part of a list of instances.
 type share struct {
@@ -63,7 +43,7 @@ func (n *Node) share(ctx context.Context, f operator.InstanceFilter) (s share, e
 		s.Programs = append(s.Programs, slices.DeleteFunc(rows.Instances, func(in operator.Instance) bool { return !isProgram(in) })...)
 	}
 	if f.Limit > 0 {
-		f.Limit = min(f.Limit, maxPage) + len(s.Programs)
+		f.Limit = min(f.Limit, operator.MaxLimit) + len(s.Programs)
 	}
 	s.InstanceList, err = n.local.Instances(ctx, f)
 	s.Instances = slices.DeleteFunc(s.Instances, func(in operator.Instance) bool { return apart[in.Server] && isProgram(in) })
@@ -75,17 +55,17 @@ func (n *Node) share(ctx context.Context, f operator.InstanceFilter) (s share, e
 	return s, err
 }
 
-// ListInstances lists the instances of all nodes. A cluster-wide program is
+// Instances lists the instances of all nodes. A cluster-wide program is
 // listed on its owner alone, with the sessions of every node.
-func (n *Node) ListInstances(ctx context.Context, f operator.InstanceFilter) (list InstanceList, err error) {
+func (s scope) Instances(ctx context.Context, f operator.InstanceFilter) (operator.InstanceList, error) {
 	var rows []operator.Instance
 	var pages []operator.Page
 	programs, used := map[string][]operator.Instance{}, map[string]bool{}
-	for _, a := range askEach(ctx, n, n.members(), peerTime, routeInstances, n.share, f) {
-		if a.err != nil && a.node.name == n.opts.Name {
-			return list, a.err
+	for _, a := range askEach(ctx, s.Node, s.members(), peerTime, routeInstances, s.share, f) {
+		if a.err != nil && a.node.name == s.opts.Name {
+			return operator.InstanceList{}, a.err
 		} else if a.err != nil {
-			list.Unreachable = append(list.Unreachable, a.node.name)
+			pages = append(pages, operator.Page{Unreachable: []string{a.node.name}})
 			continue
 		}
 		rows, pages = append(rows, a.value.Instances...), append(pages, a.value.Page)
@@ -97,14 +77,13 @@ func (n *Node) ListInstances(ctx context.Context, f operator.InstanceFilter) (li
 		}
 	}
 	for server := range used {
-		for _, in := range fold(programs[server], n.view.Load().owners[server].Node, maxUsers) {
+		for _, in := range fold(programs[server], s.view.Load().owners[server].Node, operator.InSummary) {
 			if fits(f, in) {
 				rows, pages = append(rows, in), append(pages, operator.Page{Total: 1})
 			}
 		}
 	}
-	list.Instances, list.Page = merge(rows, pages, instanceKey, f.Paging)
-	return list, nil
+	return operator.MergeInstances(rows, pages, f.Paging), nil
 }
 
 // fold turns all nodes' rows of one program into its owner's. A process on
@@ -130,47 +109,18 @@ func fold(rows []operator.Instance, owner string, most int) []operator.Instance 
 	return kept
 }
 
-// ListSessions lists the sessions of all nodes.
-func (n *Node) ListSessions(ctx context.Context, f operator.SessionFilter) (list SessionList, err error) {
+// Sessions lists the sessions of all nodes.
+func (s scope) Sessions(ctx context.Context, f operator.SessionFilter) (operator.SessionList, error) {
 	var rows []operator.Session
 	var pages []operator.Page
-	for _, a := range askEach(ctx, n, n.members(), peerTime, routeSessions, n.local.Sessions, f) {
-		if a.err != nil && a.node.name == n.opts.Name {
-			return list, a.err
+	for _, a := range askEach(ctx, s.Node, s.members(), peerTime, routeSessions, s.local.Sessions, f) {
+		if a.err != nil && a.node.name == s.opts.Name {
+			return operator.SessionList{}, a.err
 		} else if a.err != nil {
-			list.Unreachable = append(list.Unreachable, a.node.name)
+			pages = append(pages, operator.Page{Unreachable: []string{a.node.name}})
 			continue
 		}
 		rows, pages = append(rows, a.value.Sessions...), append(pages, a.value.Page)
 	}
-	list.Sessions, list.Page = merge(rows, pages, func(s operator.Session) string { return s.Session }, f.Paging)
-	return list, nil
-}
-
-// instanceKey is the order of package operator, whose cursors are such keys.
-func instanceKey(in operator.Instance) string {
-	return in.Server + "\x00" + in.Session + "\x00" + in.Location.Cwd + "\x00" + in.ID.Short() + in.Node
-}
-
-// merge makes one page of several nodes' pages. It ends no later than the first
-// of those that goes on, so that nothing is passed over.
-func merge[T any](rows []T, pages []operator.Page, key func(T) string, p operator.Paging) ([]T, operator.Page) {
-	cursor := func(text string) string {
-		key, _ := base64.RawURLEncoding.DecodeString(text) // a node has checked or made it
-		return string(key)
-	}
-	var page operator.Page
-	after, last := cursor(p.After), ""
-	for _, part := range pages {
-		if page.Total += part.Total; part.Next != "" && (last == "" || cursor(part.Next) < last) {
-			last = cursor(part.Next)
-		}
-	}
-	rows = slices.DeleteFunc(append([]T{}, rows...), func(row T) bool { return key(row) <= after || last != "" && key(row) > last })
-	slices.SortStableFunc(rows, func(a, b T) int { return strings.Compare(key(a), key(b)) })
-	if limit := min(cmp.Or(p.Limit, maxPage), maxPage); len(rows) > limit {
-		rows, last = rows[:limit], key(rows[limit-1])
-	}
-	page.Next = base64.RawURLEncoding.EncodeToString([]byte(last))
-	return rows, page
+	return operator.MergeSessions(rows, pages, f.Paging), nil
 }

@@ -21,16 +21,6 @@ func (n *Node) Scope() operator.Scope { return scope{n} }
 
 type scope struct{ *Node }
 
-func (s scope) Instances(ctx context.Context, f operator.InstanceFilter) (operator.InstanceList, error) {
-	list, err := s.ListInstances(ctx, f)
-	return list.InstanceList, err
-}
-
-func (s scope) Sessions(ctx context.Context, f operator.SessionFilter) (operator.SessionList, error) {
-	list, err := s.ListSessions(ctx, f)
-	return list.SessionList, err
-}
-
 func (s scope) Session(ctx context.Context, ref operator.SessionRef) (operator.SessionDetail, error) {
 	home := s.Home(ref.Session)
 	if home.Node == "" {
@@ -109,7 +99,7 @@ func (s scope) find(ctx context.Context, ref operator.Ref) (t target, err error)
 	} else if !isProgram(first.Instance) {
 		return t, nil
 	}
-	row := fold(rows, s.view.Load().owners[first.Server].Node, maxPage)[0]
+	row := fold(rows, s.view.Load().owners[first.Server].Node, operator.MaxLimit)[0]
 	i := slices.IndexFunc(rows, func(in operator.Instance) bool { return in.Node == row.Node })
 	if i < 0 && s.member(row.Node) != nil { // its owner has it under another ID, or did not answer
 		a := askEach(ctx, s.Node, []*peer{s.member(row.Node)}, peerTime, routeInstance, s.local.Instance, operator.Ref{Instance: row.Server})[0]

@@ -12,8 +12,8 @@ import (
 	"github.com/mcplace/mcplace/placement/reconcile"
 )
 
-// inSummary bounds the lists inside a summary.
-const inSummary = 20
+// InSummary bounds the lists inside a summary.
+const InSummary = 20
 
 // An Instance is the summary of one instance.
 type Instance struct {
@@ -96,7 +96,7 @@ func (o *Operator) Instances(_ context.Context, f InstanceFilter) (InstanceList,
 	}
 	items, info, err := page(all, instanceKey, f.Paging)
 	for i := range items {
-		o.addUsers(&items[i], users[items[i].ID], inSummary)
+		o.addUsers(&items[i], users[items[i].ID], InSummary)
 	}
 	return InstanceList{items, info}, err
 }
@@ -117,7 +117,7 @@ func (o *Operator) Instance(_ context.Context, ref Ref) (InstanceDetail, error) 
 		return InstanceDetail{}, err
 	}
 	detail := InstanceDetail{o.Summary(st), st.Instance}
-	o.addUsers(&detail.Instance, o.users()[st.Instance.ID], maxLimit)
+	o.addUsers(&detail.Instance, o.users()[st.Instance.ID], MaxLimit)
 	return detail, nil
 }
 

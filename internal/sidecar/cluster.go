@@ -87,8 +87,6 @@ func (s *sidecar) clusterRoutes(single http.Handler) http.Handler {
 	mux.Handle("POST /v1/sessions/{session}/renew", httpapi.Handler(s.routeRenew))
 	mux.Handle("DELETE /v1/sessions/{session}", httpapi.Handler(s.routeRelease))
 	mux.Handle("PUT /v1/sessions/{session}", s.operatorOnly(httpapi.Handler(s.routePut)))
-	mux.Handle("GET /v1/sessions", s.operatorOnly(httpapi.Call(s.cluster.ListSessions)))
-	mux.Handle("GET /v1/instances", s.operatorOnly(httpapi.Call(s.cluster.ListInstances)))
 	return mux
 }
 
