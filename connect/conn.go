@@ -39,7 +39,7 @@ type Conn struct {
 	connector *Connector
 	log       *slog.Logger
 	origin    []byte // the value of wire.MetaOrigin
-	secrets   scrub.Set
+	secrets   *scrub.Set
 	ring      *ring
 	stderr    *scrub.Writer   // into ring
 	life      context.Context // ends, with the cause, when no more calls can be made
@@ -99,6 +99,11 @@ func newConn(k *Connector, in placement.Instance, vars map[string]secret.Value) 
 		ring:      k.logs.open(in.ID),
 		calls:     map[uint64]*call{},
 		questions: map[string]context.CancelFunc{},
+	}
+	// A program may have stored what an earlier run was given. An HTTP server keeps
+	// its run when a var changes, and may be given a new token at every start.
+	if c.secrets = &c.ring.secrets; in.Connect.Kind() == "http" {
+		c.secrets = new(scrub.Set)
 	}
 	c.stderr = c.secrets.Writer(c.ring)
 	c.life, c.endLife = context.WithCancelCause(context.Background())

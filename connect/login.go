@@ -65,7 +65,7 @@ func (h *client) newLogin(e *expander, target credential.Target) *oauth.Source {
 		ClientID: e.expand(o.ClientID), ClientSecret: secret.New(e.expand(o.ClientSecret)),
 		Scopes: o.Scopes, ClientCredentials: o.ClientCredentials, CallbackPort: o.CallbackPort,
 		Transport: func(trust netguard.Trust) *netguard.Transport { return c.connector.network.Transport(c.limits, trust) },
-		Secrets:   &c.secrets,
+		Secrets:   c.secrets,
 		Warn:      func(err error) { c.log.Warn("a token is only kept in memory", "error", c.clean(err)) },
 	}
 	if perSession {

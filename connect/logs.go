@@ -4,6 +4,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/mcplace/mcplace/internal/scrub"
 	"github.com/mcplace/mcplace/placement"
 )
 
@@ -44,6 +45,8 @@ type ring struct {
 	runs int
 	data []byte // ends with the last ringSize bytes
 	end  int64  // how many bytes were ever written
+
+	secrets scrub.Set // of all runs of a program
 }
 
 func (l *logs) open(id placement.ID) *ring {
