@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+	"unicode/utf16"
 	"unicode/utf8"
 
 	"golang.org/x/term"
@@ -29,10 +30,26 @@ func (p printer) printf(format string, args ...any) {
 }
 
 func (p printer) printJSON(v any) error {
-	enc := json.NewEncoder(p.out)
+	var text strings.Builder
+	enc := json.NewEncoder(&text)
 	enc.SetIndent("", "  ")
 	enc.SetEscapeHTML(false)
-	return enc.Encode(v)
+	if err := enc.Encode(v); err != nil {
+		return err
+	}
+	// The encoder escapes only the controls below the space.
+	out := make([]byte, 0, text.Len())
+	for _, r := range text.String() {
+		if r < 0x7f || unicode.IsGraphic(r) {
+			out = utf8.AppendRune(out, r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			out = fmt.Appendf(out, `\u%04x`, unit)
+		}
+	}
+	_, err := p.out.Write(out)
+	return err
 }
 
 var stateColors = map[string]string{
