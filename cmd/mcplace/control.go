@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"time"
 
@@ -108,8 +109,11 @@ func (*durationFlag) Type() string     { return "time" }
 
 func (d *durationFlag) Set(text string) error {
 	value, err := time.ParseDuration(text + "s")
-	if strings.Trim(text, "0123456789.") != "" {
+	if strings.Trim(text, "-0123456789.") != "" {
 		value, err = time.ParseDuration(text)
+	}
+	if value < 0 {
+		return errors.New("it is negative")
 	}
 	*d = durationFlag(value)
 	return err

@@ -18,9 +18,10 @@ import (
 func (a *app) envsCommand() *cobra.Command {
 	var filter operator.EnvFilter
 	cmd := &cobra.Command{
-		Use:   "envs [NAME_OR_ID]",
-		Short: "List the environments, or show or test one",
-		Args:  cobra.MaximumNArgs(1),
+		Use:               "envs [NAME_OR_ID]",
+		Short:             "List the environments, or show or test one",
+		Args:              cobra.MaximumNArgs(1),
+		ValidArgsFunction: a.completeEnv,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 1 {
 				return askAndShow(cmd, a, "GET /v1/envs/{env}", operator.EnvRef{Env: args[0]}, func(e operator.Env) {

@@ -100,6 +100,13 @@ func (a *app) root() *cobra.Command {
 		a.versionCommand(),
 	)
 	wordArgErrors(root)
+	// Left alone, cobra answers an unknown shell with its help and the status 0.
+	root.InitDefaultCompletionCmd()
+	if completion, _, err := root.Find([]string{"completion"}); err == nil {
+		completion.RunE = func(*cobra.Command, []string) error {
+			return usageError{errors.New("name the shell: bash, fish, powershell or zsh")}
+		}
+	}
 	return root
 }
 

@@ -121,7 +121,9 @@ func (a *app) plan(ctx context.Context, source planSource, oldFile string) (plan
 	if err == nil && oldFile != "" {
 		var data []byte
 		if data, err = readFile(oldFile); err == nil {
-			old, err = planinput.Old(data, placeConfig)
+			if old, err = planinput.Old(data, placeConfig); err != nil {
+				return plan, fmt.Errorf("%s: %w", oldFile, err)
+			}
 		}
 		if in.Fleet.Previous == nil {
 			in.Fleet.Previous = old.Choices()

@@ -15,9 +15,10 @@ import (
 func (a *app) sessionsCommand() *cobra.Command {
 	var filter operator.SessionFilter
 	cmd := &cobra.Command{
-		Use:   "sessions [SESSION]",
-		Short: "List the sessions, or show one",
-		Args:  cobra.MaximumNArgs(1),
+		Use:               "sessions [SESSION]",
+		Short:             "List the sessions, or show one",
+		Args:              cobra.MaximumNArgs(1),
+		ValidArgsFunction: a.completeSession,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 1 {
 				return askAndShow(cmd, a, "GET /v1/sessions/{session}", operator.SessionRef{Session: args[0]}, a.printSession)

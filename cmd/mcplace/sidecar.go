@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -52,17 +51,4 @@ func printMore(p operator.Page) {
 	if p.Next != "" {
 		warn("there are %d in all; go on with --after %s", p.Total, p.Next)
 	}
-}
-
-// completeInstance offers the running sidecar's servers and IDs to the shell.
-func (a *app) completeInstance(cmd *cobra.Command, args []string, _ string) ([]cobra.Completion, cobra.ShellCompDirective) {
-	var names []cobra.Completion
-	if a.paths, _ = a.given.Resolve(); len(args) == 0 {
-		list, _ := ask[operator.InstanceList](cmd.Context(), a, "GET /v1/instances", operator.Paging{})
-		for _, in := range list.Instances {
-			names = append(names, plain(in.Server), cobra.CompletionWithDesc(in.ID.Short(), plain(in.Server+" for "+in.Slot().Scope())))
-		}
-	}
-	slices.Sort(names)
-	return slices.Compact(names), cobra.ShellCompDirectiveNoFileComp
 }

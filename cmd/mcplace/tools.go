@@ -57,6 +57,9 @@ func (a *app) toolsCommand() *cobra.Command {
 			return askAndShow(cmd, a, "POST /v1/tools/revoke", operator.Verdict{Server: args[0], Tool: args[1]}, a.printVerdict)
 		},
 	})
+	for _, c := range append([]*cobra.Command{cmd}, cmd.Commands()...) {
+		c.ValidArgsFunction = a.completeTool
+	}
 	return cmd
 }
 

@@ -53,6 +53,9 @@ func Do[Out, In any](ctx context.Context, c *Client, route string, in In) (out O
 	query := url.Values{}
 	for name, field := range fields(reflect.ValueOf(in)) {
 		if wildcard := "{" + name + "}"; strings.Contains(path, wildcard) {
+			if field.String() == "" {
+				return out, Invalid(fmt.Errorf("the name of the %s is empty", name))
+			}
 			path = strings.Replace(path, wildcard, Segment(field.String()), 1)
 		} else if method == http.MethodGet && !field.IsZero() {
 			query.Set(name, fmt.Sprint(field))

@@ -6,11 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"strconv"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/mcplace/mcplace/internal/jsonc"
+	"github.com/mcplace/mcplace/internal/wire"
 	"github.com/mcplace/mcplace/lease"
 	"github.com/mcplace/mcplace/placement"
 	"github.com/mcplace/mcplace/placement/config"
@@ -51,7 +53,11 @@ func Parse(data []byte) (Input, error) {
 	var f file
 	// The config's own reader reports its duplicate keys, entry by entry.
 	if err := json.Unmarshal(data, &f, json.RejectUnknownMembers(true), jsontext.AllowDuplicateNames(true)); err != nil {
-		return Input{}, fmt.Errorf(`not a plan input, which has "home", "config", "envs", "offline", "work", "leases" and "previous": %w`, err)
+		// A newer format may have any keys, and the error may have come before its version.
+		top, _ := wire.ParseObject(data)
+		if f.Version, _ = strconv.Atoi(string(top.Get("version"))); f.Version <= 1 {
+			return Input{}, fmt.Errorf(`not a plan input, which has "home", "config", "envs", "offline", "work", "leases" and "previous": %w`, err)
+		}
 	}
 	switch {
 	case f.Version > 1:
@@ -85,6 +91,8 @@ func ParsePlan(data []byte) (placement.Placement, error) {
 	var p placement.Placement
 	if err := json.Unmarshal(data, &p); err != nil {
 		return p, fmt.Errorf("not an answer of plan --json: %w", err)
+	} else if p.Instances == nil {
+		return p, errors.New(`not an answer of plan --json: it has no list of "instances"`)
 	}
 	return p, nil
 }

@@ -1,0 +1,63 @@
+package main
+
+import (
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mcplace/mcplace/internal/operator"
+)
+
+// offer gives the shell the names in a list of the running sidecar, for the first most arguments.
+func offer[List any](a *app, cmd *cobra.Command, args []string, most int, route string, names func(List) []cobra.Completion) ([]cobra.Completion, cobra.ShellCompDirective) {
+	if a.paths, _ = a.given.Resolve(); len(args) >= most {
+		return nil, cobra.ShellCompDirectiveNoFileComp
+	}
+	list, _ := ask[List](cmd.Context(), a, "GET "+route, operator.Paging{})
+	return slices.Compact(slices.Sorted(slices.Values(names(list)))), cobra.ShellCompDirectiveNoFileComp
+}
+
+func (a *app) completeInstance(cmd *cobra.Command, args []string, _ string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	return offer(a, cmd, args, 1, "/v1/instances", func(list operator.InstanceList) (names []cobra.Completion) {
+		for _, in := range list.Instances {
+			names = append(names, plain(in.Server), cobra.CompletionWithDesc(in.ID.Short(), plain(in.Server+" for "+in.Slot().Scope())))
+		}
+		return names
+	})
+}
+
+func (a *app) completeSession(cmd *cobra.Command, args []string, _ string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	return offer(a, cmd, args, 1, "/v1/sessions", func(list operator.SessionList) (names []cobra.Completion) {
+		for _, s := range list.Sessions {
+			names = append(names, plain(s.Session))
+		}
+		return names
+	})
+}
+
+func (a *app) completeEnv(cmd *cobra.Command, args []string, _ string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	return offer(a, cmd, args, 1, "/v1/envs", func(list operator.EnvList) (names []cobra.Completion) {
+		for _, e := range list.Envs {
+			names = append(names, plain(e.Name))
+		}
+		return names
+	})
+}
+
+// completeTool offers a server, and then its tools. It offers no fingerprint: that comes from a review.
+func (a *app) completeTool(cmd *cobra.Command, args []string, _ string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	most := 2
+	if cmd.HasSubCommands() { // "tools" itself takes only a server
+		most = 1
+	}
+	return offer(a, cmd, args, most, "/v1/tools", func(list operator.ToolList) (names []cobra.Completion) {
+		for _, t := range list.Tools {
+			if len(args) == 0 {
+				names = append(names, plain(t.Server))
+			} else if t.Server == args[0] {
+				names = append(names, plain(t.Name))
+			}
+		}
+		return names
+	})
+}
