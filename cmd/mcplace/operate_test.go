@@ -229,7 +229,8 @@ func TestReviewingTools(t *testing.T) {
 		r.write("tools", `[{"name": "read", "description": "`+description+`", "inputSchema": {"type": "object"}}]`)
 		r.ok("restart", "s")
 		testserver.Eventually(t, "the change shows", func() bool { diff = r.ok("tools", "diff", "s"); return strings.Contains(diff, description) })
-		return diff, strings.Fields(diff[strings.Index(diff, "tools approve"):])
+		_, command, _ := strings.Cut(diff, "\nmcplace ")
+		return diff, strings.Fields(command)
 	}
 
 	diff, stale := change("Writes")

@@ -112,9 +112,9 @@ func (a *agent) insist(what string, request func() error) {
 	}
 }
 
-func (a *agent) post(body string, header ...string) (*http.Response, string, error) {
+func (a *agent) post(body string, header ...string) (status int, answer string, err error) {
 	if a.session == nil {
-		return nil, "", errors.New("no lease")
+		return 0, "", errors.New("no lease")
 	}
 	grant := a.session.Grant()
 	req, _ := http.NewRequest(http.MethodPost, grant.Locations[0].URL, strings.NewReader(body))
@@ -127,14 +127,15 @@ func (a *agent) post(body string, header ...string) (*http.Response, string, err
 	}
 	resp, err := a.http.Do(req)
 	if err != nil {
-		return nil, "", err
+		return 0, "", err
 	}
 	defer resp.Body.Close()
 	text, err := io.ReadAll(resp.Body)
 	if resp.StatusCode == http.StatusUnauthorized {
 		a.t.Errorf("the lease of %s was lost: %s", a.req.Session, text)
 	}
-	return resp, string(text), err
+	a.legacyID = cmp.Or(resp.Header.Get("Mcp-Session-Id"), a.legacyID)
+	return resp.StatusCode, string(text), err
 }
 
 // call makes one call with a text of its own, checks the reply, and enters it in the ledger.
@@ -146,20 +147,19 @@ func (a *agent) call(server string, underFaults bool) (err error) {
 	meta := fmt.Sprintf(`,"_meta":{%q:%q,%q:{}}`, wire.MetaVersion, wire.Modern, wire.MetaCapabilities)
 	if a.version != wire.Modern {
 		if meta = ""; a.legacyID == "" {
-			resp, _, err := a.post(`{"jsonrpc":"2.0","id":0,"method":"initialize","params":{"protocolVersion":"` + a.version + `","capabilities":{}}}`)
+			_, _, err := a.post(`{"jsonrpc":"2.0","id":0,"method":"initialize","params":{"protocolVersion":"` + a.version + `","capabilities":{}}}`)
 			if err != nil {
 				return err
 			}
-			a.legacyID = resp.Header.Get("Mcp-Session-Id")
 			_, _, _ = a.post(`{"jsonrpc":"2.0","method":"notifications/initialized"}`)
 		}
 	}
-	resp, body, err := a.post(fmt.Sprintf(`{"jsonrpc":"2.0","id":%d,"method":"tools/call","params":{"name":"%s__act","arguments":{"text":%q,"ms":%d}%s}}`,
+	status, body, err := a.post(fmt.Sprintf(`{"jsonrpc":"2.0","id":%d,"method":"tools/call","params":{"name":"%s__act","arguments":{"text":%q,"ms":%d}%s}}`,
 		a.calls, server, text, a.rand.IntN(100), meta), "Mcp-Method", "tools/call", "Mcp-Name", server+"__act")
 	if err != nil {
 		outcome = "cut off"
 		return err
-	} else if resp.StatusCode == http.StatusNotFound && a.legacyID != "" {
+	} else if status == http.StatusNotFound && a.legacyID != "" {
 		a.legacyID = "" // a new sidecar wants a new handshake
 		return errors.New(body)
 	}
@@ -180,7 +180,7 @@ func (a *agent) call(server string, underFaults bool) (err error) {
 	outcome = cmp.Or(reply.Result.Meta.Delivery, reply.Error.Meta.Delivery, "ok")
 	where := cmp.Or(map[string]string{"all": a.home, "far": a.machine.Home, "web": "web"}[server], a.location.Cwd)
 	if err != nil || reply.ID != a.calls || outcome == "ok" && fmt.Sprint(reply.Result.Content) != "[{"+text+" "+where+"}]" {
-		a.t.Errorf("the call %s in %s got %s %s", text, where, resp.Status, body)
+		a.t.Errorf("the call %s in %s got %d %s", text, where, status, body)
 	} else if outcome != "ok" {
 		return errors.New(body)
 	}

@@ -136,8 +136,7 @@ func (s *soak) stretch(d time.Duration, more ...func()) {
 		served.Add(1)
 		gone.Go(func() { a.run(faults, life, served.Done) })
 	}
-	deck := append(more, s.dropLinks, s.stallLinks, s.web.CloseClientConnections, s.edit, s.edit, s.breakConfig)
-	deck = append(deck, slices.Repeat([]func(){s.killServers}, 9)...)
+	deck := slices.Concat(more, slices.Repeat([]func(){s.killServers}, 9), []func(){s.dropLinks, s.stallLinks, s.web.CloseClientConnections, s.edit, s.edit, s.breakConfig})
 	until := time.Now().Add(d)
 	for i := 0; i < len(deck) || time.Now().Before(until); i++ {
 		if i%len(deck) == 0 {
