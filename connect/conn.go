@@ -96,7 +96,7 @@ func newConn(k *Connector, in placement.Instance, vars map[string]secret.Value) 
 		connector: k,
 		log:       k.opts.Logger.With("server", in.Server, "instance", in.ID.Short()),
 		origin:    wire.Origin(in.Server, in.ID.String(), in.RunsOn),
-		ring:      k.logs.open(in.ID),
+		ring:      k.logs.open(in),
 		calls:     map[uint64]*call{},
 		questions: map[string]context.CancelFunc{},
 	}

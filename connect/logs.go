@@ -32,6 +32,18 @@ func (k *Connector) Logs(id placement.ID, offset int64) (text string, next int64
 	return string(r.data[int64(len(r.data))-n:]), r.end
 }
 
+// Ended returns the instances that no longer run and whose logs are still kept:
+// the last 256, oldest first.
+func (k *Connector) Ended() []placement.Instance {
+	k.logs.mu.Lock()
+	defer k.logs.mu.Unlock()
+	ended := make([]placement.Instance, len(k.logs.closed))
+	for i, id := range k.logs.closed {
+		ended[i] = k.logs.rings[id].instance
+	}
+	return ended
+}
+
 // logs holds the rings of all instances.
 type logs struct {
 	mu     sync.Mutex
@@ -40,23 +52,24 @@ type logs struct {
 }
 
 type ring struct {
-	logs *logs
-	id   placement.ID
-	runs int
-	data []byte // ends with the last ringSize bytes
-	end  int64  // how many bytes were ever written
+	logs     *logs
+	instance placement.Instance
+	runs     int
+	data     []byte // ends with the last ringSize bytes
+	end      int64  // how many bytes were ever written
 
 	secrets scrub.Set // of all runs of a program
 }
 
-func (l *logs) open(id placement.ID) *ring {
+func (l *logs) open(in placement.Instance) *ring {
+	id := in.ID
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.rings == nil {
 		l.rings = map[placement.ID]*ring{}
 	}
 	if l.rings[id] == nil {
-		l.rings[id] = &ring{logs: l, id: id}
+		l.rings[id] = &ring{logs: l, instance: in}
 	}
 	l.closed = slices.DeleteFunc(l.closed, func(c placement.ID) bool { return c == id })
 	l.rings[id].runs++
@@ -71,7 +84,7 @@ func (r *ring) close() {
 	if r.runs--; r.runs > 0 {
 		return
 	}
-	if l.closed = append(l.closed, r.id); len(l.closed) > keptRings {
+	if l.closed = append(l.closed, r.instance.ID); len(l.closed) > keptRings {
 		delete(l.rings, l.closed[0])
 		l.closed = slices.Delete(l.closed, 0, 1)
 	}

@@ -13,10 +13,10 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/mcplace/mcplace/internal/statedb"
 	"github.com/mcplace/mcplace/internal/testserver"
 	"github.com/mcplace/mcplace/internal/wire"
 	"github.com/mcplace/mcplace/lease"
+	"github.com/mcplace/mcplace/lease/boltstore"
 	"github.com/mcplace/mcplace/lease/secret"
 	"github.com/mcplace/mcplace/mcpadapter"
 	"github.com/mcplace/mcplace/placement/reconcile"
@@ -41,7 +41,7 @@ func offering(t *testing.T, extra string, tools ...string) string {
 }
 
 func durable(t *testing.T) mcpadapter.Options {
-	db, err := statedb.Open(filepath.Join(t.TempDir(), "state.db"))
+	db, err := boltstore.Open(filepath.Join(t.TempDir(), "state.db"), boltstore.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -70,13 +70,14 @@ type Withheld struct {
 	Reason string
 }
 
-// Withheld returns the tools that one of a session's locations does not get, as
-// far as the catalogs are known. It starts nothing.
+// Withheld returns the tools that one of a session's locations does not get
+// because of a clash, a bad definition or a missing approval, as far as the
+// catalogs are known. Filters do not count. It starts nothing.
 func (a *Adapter) Withheld(s lease.Session, at lease.Location) []Withheld {
 	v, _ := a.viewOf(s.Session, s.Nonce, at)
 	var list []Withheld
 	for e := range a.merge(v, a.offers(v), tools) {
-		if e.withheld != nil {
+		if e.withheld != nil && !slices.Contains([]error{errExcluded, errNotIncluded, errNotReadOnly}, e.withheld) {
 			list = append(list, Withheld{e.server.Slot, e.own, e.withheld.Error()})
 		}
 	}

@@ -7,6 +7,7 @@ import (
 )
 
 // Storage keeps values by key. The adapter's values are JSON with a version.
+// A boltstore.Bucket is one.
 type Storage interface {
 	// Get returns the value of key, or nil.
 	Get(ctx context.Context, key string) ([]byte, error)

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/mcplace/mcplace/internal/dialect"
+	"github.com/mcplace/mcplace/internal/planinput"
 	"github.com/mcplace/mcplace/placement/config"
 )
 
@@ -20,7 +21,7 @@ func (a *app) checkCommand() *cobra.Command {
 		Short: "Read a config and report its problems",
 		Long: `Read a config and report its servers and problems. It starts nothing.
 
-FILE defaults to your config. It may also be an envs.json, a project's
+FILE defaults to your config, with your envs.json. It may also be an envs.json, a project's
 .mcplace.json, or another client's file. The exit status is 1 if there is an error.`,
 		Example: "  mcplace check\n  mcplace check .vscode/mcp.json\n  mcplace check team.json --dialect gemini",
 		Args:    cobra.MaximumNArgs(1),
@@ -32,7 +33,11 @@ FILE defaults to your config. It may also be an envs.json, a project's
 			if d.Dialect == "" {
 				d.Dialect = dialect.Own(path, a.paths)
 			}
-			return a.printCheck(path, dialect.ReadFile(path, d.Dialect))
+			file := dialect.ReadFile(path, d.Dialect)
+			if len(args) == 0 {
+				file.Problems = append(file.Problems, planinput.FleetProblems(a.paths)...)
+			}
+			return a.printCheck(path, file)
 		},
 	}
 	d.addTo(cmd)

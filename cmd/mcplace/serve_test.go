@@ -300,3 +300,22 @@ func TestDamagedStateIsRefusedAndLeftAlone(t *testing.T) {
 		}
 	}
 }
+
+func TestLogsOutlastTheLease(t *testing.T) {
+	t.Parallel()
+	r := serve(t, "broken", `{"command": "sh", "args": ["-c", "echo no such module >&2"]}`)
+	stdout, _, _ := r.run("call", "broken__x")
+	r.await(0, "")
+	wantText(t, stdout, "mcplace logs ")
+	wantText(t, r.ok("logs", "broken"), "no such module")
+}
+
+func TestCheckHoldsTheConfigAgainstTheFleet(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, servers("a", `{"command": "x", "runOn": {"env": "gpu"}}`))
+	wantText(t, r.ok("check"), `environment "gpu" is unknown`)
+	r.write("config/envs.json", `{"gpu": {"type": "ssh"`)
+	if stdout, _, status := r.run("check"); status != 1 || !strings.Contains(stdout, "envs.json") {
+		t.Errorf("check exited with %d: %s", status, stdout)
+	}
+}

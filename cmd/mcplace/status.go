@@ -87,10 +87,13 @@ func (a *app) printOverview(o overview) {
 	}
 	var rows [][]string
 	var notes []string
+	said := map[string]bool{}
 	for _, in := range o.Instances {
 		rows = append(rows, withNode(in.Node, in.ID.Short(), in.Server, string(in.State), in.Slot().Scope(), in.RunsOn, count(in.PID), age(in.Since), strconv.Itoa(in.Calls)))
 		for _, note := range instanceNotes(in) {
-			notes = append(notes, in.ID.Short()+" "+in.Server+": "+note)
+			if !said[in.Server+note] { // a server's instances often have the same to say
+				notes, said[in.Server+note] = append(notes, in.ID.Short()+" "+in.Server+": "+note), true
+			}
 		}
 	}
 	a.printTable(withNode("NODE", "ID", "SERVER", "STATE", "FOR", "RUNS ON", "PID", "SINCE", "CALLS"), rows)

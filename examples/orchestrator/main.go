@@ -126,22 +126,7 @@ func run(ctx context.Context, o options) (err error) {
 
 	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 	defer cancel()
-	err = drain(grace, loop)
+	err = adapter.Shutdown(grace) // lets calls finish, and ends the streams that the server would wait for
 	release()
-	adapter.Close() // ends the clients' streams, which Shutdown would wait for
 	return errors.Join(err, server.Shutdown(grace), group.Wait())
-}
-
-// drain refuses new calls, and waits for those in flight.
-func drain(ctx context.Context, loop *reconcile.Loop[*connect.Conn]) error {
-	running := loop.Instances()
-	for _, status := range running {
-		loop.Stop(status.Instance.Slot, reconcile.Drain)
-	}
-	for _, status := range running {
-		if _, err := loop.Wait(ctx, status.Instance.ID, reconcile.Stopped, reconcile.Unplaced); err != nil {
-			return fmt.Errorf("%s was still busy: %w", status.Instance.Server, err)
-		}
-	}
-	return nil
 }

@@ -127,7 +127,10 @@ func TestThreeWorktreesAndAMachine(t *testing.T) {
 	}()
 	testserver.Eventually(t, "the call", func() bool { return len(testserver.Events(journal, "call:wait")) > 0 })
 	stop()
-	testserver.WaitGone(t, pids[:3]...)
+	testserver.Eventually(t, "new calls are refused", func() bool {
+		_, err := call(t, clients[0], "work__echo", testserver.Args{})
+		return err != nil
+	})
 	write("gate", "")
 	check(t, <-answered)
 	check(t, wait())

@@ -2,6 +2,7 @@ package operator
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -207,6 +208,13 @@ type Log struct {
 // Logs returns what an instance wrote to stderr. It is for people only.
 func (o *Operator) Logs(_ context.Context, q LogQuery) (Log, error) {
 	st, err := o.find(q.Instance)
+	if errors.Is(err, lookup.ErrUnknown) { // a server that fails has often ended with its lease by now
+		for _, in := range o.Connector.Ended() {
+			if in.Server == q.Instance || lookup.IsIDPrefix(q.Instance) && strings.HasPrefix(in.ID.String(), q.Instance) {
+				st.Instance, err = in, nil
+			}
+		}
+	}
 	if err != nil {
 		return Log{}, err
 	}

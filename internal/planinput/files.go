@@ -4,8 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/mcplace/mcplace/internal/paths"
 	"github.com/mcplace/mcplace/lease"
@@ -56,4 +58,27 @@ func ReadEnvs(path string) (config.Envs, []config.Problem, error) {
 		return nil, nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return envs, problems, nil
+}
+
+// FleetProblems returns the problems of envs.json, and the servers of mcp.json
+// that name an environment which it lacks.
+func FleetProblems(files paths.Paths) []config.Problem {
+	text, _ := os.ReadFile(files.Config) // its own problems are the caller's to report
+	cfg, _ := config.Parse(text)
+	path := files.Envs
+	envs, problems, err := ReadEnvs(path)
+	if err != nil {
+		return []config.Problem{{Severity: config.SeverityError, Message: err.Error()}}
+	}
+	for i, p := range problems {
+		problems[i] = config.Problem{Severity: p.Severity, Message: path + ": " + p.String()}
+	}
+	for _, name := range slices.Sorted(maps.Keys(cfg.Servers)) {
+		if env := cfg.Servers[name].RunOn.Env; env != "" && env != lease.Host {
+			if _, err := envs.Find(env); err != nil {
+				problems = append(problems, config.Problem{Severity: config.SeverityWarning, Message: fmt.Sprintf("server %q cannot run: %v; see %s", name, err, path)})
+			}
+		}
+	}
+	return problems
 }
