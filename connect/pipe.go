@@ -61,7 +61,7 @@ func (c *Conn) attach(p process) {
 }
 
 func (l *pipe) request(_ context.Context, call *call) func() bool {
-	q := &queued{data: append(call.data, '\n')} //nolint:gocritic // the message's spare capacity saves a copy
+	q := &queued{data: append(call.data, '\n')} // it has room for that
 	if !l.enqueue(q) {
 		call.fail(errNotReading)
 	}

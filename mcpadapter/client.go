@@ -45,7 +45,7 @@ func (x *exchange) initialize(w http.ResponseWriter) {
 		endpoint: x.endpoint, id: rand.Text(), capabilities: x.msg.Body.Object("capabilities"), lastUse: time.Now(),
 		calls: map[string]context.CancelCauseFunc{}, questions: map[string]chan wire.Message{}, subs: map[string]func(){},
 	}
-	if err := x.endpoint.add(c); err != nil {
+	if err := x.add(c); err != nil {
 		refuse(w, http.StatusTooManyRequests, x.msg.ID, err)
 		return
 	}

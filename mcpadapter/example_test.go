@@ -2,6 +2,7 @@ package mcpadapter_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -17,14 +18,14 @@ import (
 	"github.com/mcplace/mcplace/placement/reconcile"
 )
 
-func embed(ctx context.Context, mcpJSON []byte, worktree string, runAgent func(http.Handler) error) error {
+func embed(ctx context.Context, mcpJSON []byte, worktree string, runAgent func(http.Handler) error) (err error) {
 	cfg, problems := config.Parse(mcpJSON)
 	if err := config.Err(problems); err != nil {
 		return err
 	}
 	store := new(lease.MemStore)
 	loop := reconcile.New(store, connect.New(connect.Options{}), reconcile.Options{Config: cfg})
-	defer loop.Shutdown(context.Background())
+	defer func() { err = errors.Join(err, loop.Shutdown(context.Background())) }()
 	adapter, err := mcpadapter.New(ctx, loop, mcpadapter.Options{})
 	if err != nil {
 		return err
@@ -36,8 +37,8 @@ func embed(ctx context.Context, mcpJSON []byte, worktree string, runAgent func(h
 	if err != nil {
 		return err
 	}
-	defer store.Release(ctx, session.Session, session.Holder)
-	return runAgent(adapter.Handler(session, at)) // all its servers, as one MCP endpoint
+	err = runAgent(adapter.Handler(session, at)) // all its servers, as one MCP endpoint
+	return errors.Join(err, store.Release(ctx, session.Session, session.Holder))
 }
 
 func Example() {

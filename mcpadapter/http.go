@@ -177,7 +177,7 @@ func (x *exchange) serveModern(ctx context.Context, header string) {
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	defer context.AfterFunc(x.endpoint.life, func() { cancel(context.Cause(x.endpoint.life)) })()
+	defer context.AfterFunc(x.life, func() { cancel(context.Cause(x.life)) })()
 	x.answer(x.dispatch(ctx))
 }
 

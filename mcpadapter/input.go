@@ -134,7 +134,7 @@ type question struct {
 }
 
 func (x *exchange) hold(ctx context.Context, run forwarder) (connect.Result, error) {
-	life, cancel := context.WithCancelCause(x.endpoint.life)
+	life, cancel := context.WithCancelCause(x.life)
 	h := &heldCall{first: x, cancel: cancel, questions: make(chan *question), over: make(chan struct{})}
 	h.current.Store(x)
 	go func() {

@@ -164,7 +164,7 @@ func (x *exchange) subscribe(ctx, life context.Context, uri string, push func(wi
 		if failed == nil {
 			var cancel func()
 			if cancel, failed = use.Conn.Subscribe(ctx, uri, updated); failed == nil {
-				go x.endpoint.resubscribe(life, srv, use.Conn, cancel, uri, updated)
+				go x.resubscribe(life, srv, use.Conn, cancel, uri, updated)
 			}
 			use.Release()
 		}

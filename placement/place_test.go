@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -56,7 +57,7 @@ func TestPinnedIDs(t *testing.T) {
 // leaves yields the path of each field that is no struct.
 func leaves(typ reflect.Type, index []int, name string, yield func(string, []int)) {
 	for i := range typ.NumField() {
-		f, at := typ.Field(i), append(index[:len(index):len(index)], i)
+		f, at := typ.Field(i), slices.Concat(index, []int{i})
 		if f.Type.Kind() == reflect.Struct {
 			leaves(f.Type, at, name+f.Name+".", yield)
 		} else {

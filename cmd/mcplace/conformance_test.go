@@ -72,11 +72,11 @@ func score(t *testing.T, url, version string) (passed, failed []string) {
 	out, _ := cmd.CombinedOutput() // a failed scenario is no error here
 	required := requiredScenarios(t, version)
 	for _, m := range scenarioLine.FindAllStringSubmatch(string(out), -1) {
-		if !slices.Contains(required, m[2]) || slices.Contains(passed, m[2]) || slices.Contains(failed, m[2]) {
-			continue
-		} else if m[1] == "✓" {
+		switch {
+		case !slices.Contains(required, m[2]) || slices.Contains(passed, m[2]) || slices.Contains(failed, m[2]):
+		case m[1] == "✓":
 			passed = append(passed, m[2])
-		} else {
+		default:
 			failed = append(failed, m[2])
 		}
 	}

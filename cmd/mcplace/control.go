@@ -138,12 +138,13 @@ func (a *app) printLogs(ctx context.Context, ref string, follow bool) error {
 	query := operator.LogQuery{Ref: operator.Ref{Instance: ref}}
 	for last := (operator.Log{}); ; {
 		log, err := ask[operator.Log](ctx, a, "GET /v1/instances/{instance}/logs", query)
-		if ctx.Err() != nil {
+		switch {
+		case ctx.Err() != nil:
 			return nil //nolint:nilerr // an interrupt is how following ends
-		} else if err == nil && log.ID != last.ID && query.Offset > 0 {
+		case err == nil && log.ID != last.ID && query.Offset > 0:
 			query.Offset = 0 // it was replaced
 			continue
-		} else if err == nil && (log.Text != "" || !follow) {
+		case err == nil && (log.Text != "" || !follow):
 			err = show(a, log, func(log operator.Log) { a.printf("%s", log.Text) })
 		}
 		if err != nil || !follow {

@@ -13,6 +13,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -23,7 +24,7 @@ import (
 
 // The test binary is also the server and both baselines.
 func TestMain(m *testing.M) {
-	switch args := append(os.Args, "", ""); args[1] {
+	switch args := slices.Concat(os.Args, []string{"", ""}); args[1] {
 	case "server":
 		server(args[2] == "modern")
 	case "relay":

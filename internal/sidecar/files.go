@@ -159,7 +159,8 @@ func (f *files) watch(ctx context.Context, apply func(config.Config, config.Envs
 			}
 			continue
 		case <-events:
-		case <-failures:
+		case err := <-failures:
+			f.log.Debug("the watch of the config has missed something", "error", err)
 		case <-poll.C:
 		}
 		if settled == nil {
@@ -170,7 +171,8 @@ func (f *files) watch(ctx context.Context, apply func(config.Config, config.Envs
 
 // watchAbove watches the nearest directory above path that exists. If that fails, the poll remains.
 func watchAbove(watcher *fsnotify.Watcher, path string) {
-	if dir := filepath.Dir(path); errors.Is(watcher.Add(dir), fs.ErrNotExist) && dir != path {
+	dir := filepath.Dir(path)
+	if err := watcher.Add(dir); errors.Is(err, fs.ErrNotExist) && dir != path {
 		watchAbove(watcher, dir)
 	}
 }

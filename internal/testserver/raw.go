@@ -97,7 +97,9 @@ func (s *raw) handle(m message) {
 		s.reply(m, textResult("no longer reading"))
 		hang()
 	case m.Method == "tools/call":
-		s.record("call:" + p.Name)
+		if s.record("call:" + p.Name); p.Name == "crash" {
+			os.Exit(5)
+		}
 		go s.call(m, p.Name, p.Arguments, s.expect(string(m.ID)))
 	default:
 		s.send(`{"jsonrpc":"2.0","id":` + string(m.ID) + `,"error":{"code":-32601,"message":"no such method"}}`)
@@ -169,8 +171,6 @@ func (s *raw) call(m message, name string, a Args, cancelled chan message) {
 		if err := os.WriteFile(a.Text, nil, 0o666); err != nil {
 			text = err.Error()
 		}
-	case "crash":
-		os.Exit(5)
 	}
 	s.reply(m, textResult(text))
 }

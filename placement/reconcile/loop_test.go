@@ -112,9 +112,8 @@ func (r *rig) edit(servers string) {
 
 var here = lease.Location{Env: lease.Host, Cwd: "/w"}
 
-func slotOf(server, session string) placement.Slot {
-	return placement.Slot{Source: placement.SourceOwner, Server: server, Session: session, Location: here}
-}
+// slot is that of the server "a" for the session "s1".
+var slot = placement.Slot{Source: placement.SourceOwner, Server: "a", Session: "s1", Location: here}
 
 func (r *rig) lease(session string) {
 	s, err := r.store.Set(r.t.Context(), lease.Request{Session: session, Sites: []lease.Site{{Location: here}}})
@@ -130,9 +129,9 @@ func (r *rig) release(session string) {
 	synctest.Wait()
 }
 
-func (r *rig) acquire(server string) reconcile.Use[*conn] {
+func (r *rig) acquire() reconcile.Use[*conn] {
 	r.t.Helper()
-	use, err := r.Acquire(r.t.Context(), slotOf(server, "s1"))
+	use, err := r.Acquire(r.t.Context(), slot)
 	if err != nil {
 		r.t.Fatal(err)
 	}
@@ -182,7 +181,7 @@ func TestBackoffResetsAfterAStableMinute(t *testing.T) {
 	withLoop(t, `"a": {"command": "a"}`, func(t *testing.T, r *rig) {
 		r.lease("s1")
 		for _, step := range []struct{ ran, wait time.Duration }{{0, time.Second}, {0, 2 * time.Second}, {59 * time.Second, 4 * time.Second}, {time.Minute, time.Second}} {
-			st, _ := r.Instance(slotOf("a", "s1"))
+			st, _ := r.Instance(slot)
 			if _, err := r.Wait(t.Context(), st.Instance.ID, reconcile.Ready); err != nil {
 				t.Fatal(err)
 			}
@@ -202,12 +201,12 @@ func TestFiftyFirstCallsCauseOneStart(t *testing.T) {
 		pass(time.Second)
 		impatient, cancel := context.WithTimeout(t.Context(), time.Millisecond)
 		defer cancel()
-		if _, err := r.Acquire(impatient, slotOf("a", "s1")); !errors.Is(err, context.DeadlineExceeded) {
+		if _, err := r.Acquire(impatient, slot); !errors.Is(err, context.DeadlineExceeded) {
 			t.Errorf("got %v", err)
 		}
 		var wg sync.WaitGroup
 		for range 50 {
-			wg.Go(func() { r.acquire("a").Release() })
+			wg.Go(func() { r.acquire().Release() })
 		}
 		wg.Wait()
 		r.wantLog("1s start a")
@@ -222,7 +221,7 @@ func TestHungServerDelaysNoOther(t *testing.T) {
 		if synctest.Wait(); len(r.starts) != 32 {
 			t.Errorf("%d starts at once, want 16 of each server", len(r.starts))
 		}
-		if r.acquire("a").Release(); time.Since(r.begun) != time.Second { // it was last in the queue
+		if r.acquire().Release(); time.Since(r.begun) != time.Second { // it was last in the queue
 			t.Errorf("the call waited %v", time.Since(r.begun))
 		}
 	})
@@ -241,10 +240,10 @@ func TestReplacement(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			withLoop(t, `"a": {"command": "lock"}`, func(_ *testing.T, r *rig) {
 				r.lease("s1")
-				time.AfterFunc(3*time.Second, r.acquire("a").Release)
+				time.AfterFunc(3*time.Second, r.acquire().Release)
 				r.edit(`"a": ` + tc.next)
 				for range 80 { // no call fails
-					r.acquire("a").Release()
+					r.acquire().Release()
 					pass(100 * time.Millisecond)
 				}
 				r.wantLog(tc.log...)
@@ -259,7 +258,7 @@ func TestLeaseThatReturnsDuringASlowStopWaitsForIt(t *testing.T) {
 		pass(time.Second)
 		r.release("s1")
 		r.lease("s1")
-		r.acquire("a").Release()
+		r.acquire().Release()
 		r.wantLog("0s start a", "1s stop a", "2s start a")
 	})
 }
@@ -278,11 +277,11 @@ func TestKeptStartsWithItsFirstLeaseAndStays(t *testing.T) {
 func TestIdleTimeout(t *testing.T) {
 	withLoop(t, `"a": {"command": "a", "idleTimeout": 10}`, func(_ *testing.T, r *rig) {
 		r.lease("s1")
-		use := r.acquire("a")
+		use := r.acquire()
 		pass(29 * time.Second)
 		use.Release()
 		pass(30 * time.Second)
-		r.acquire("a").Release()
+		r.acquire().Release()
 		r.wantLog("0s start a", "40s stop a", "1m0s start a")
 	})
 }
@@ -291,12 +290,12 @@ func TestHostCapRefusesUntilThereIsRoom(t *testing.T) {
 	withLoop(t, `"a": {"command": "a"}}, "limits": {"maxHostProcesses": 1`, func(t *testing.T, r *rig) {
 		r.lease("s0")
 		r.lease("s1")
-		if _, err := r.Acquire(t.Context(), slotOf("a", "s1")); err == nil || !strings.Contains(err.Error(), "maxHostProcesses") {
+		if _, err := r.Acquire(t.Context(), slot); err == nil || !strings.Contains(err.Error(), "maxHostProcesses") {
 			t.Errorf("got %v", err)
 		}
 		pass(time.Second)
 		r.release("s0")
-		r.acquire("a").Release()
+		r.acquire().Release()
 		r.wantLog("0s start a", "1s stop a", "2s start a")
 	})
 }
@@ -305,15 +304,15 @@ func TestSignInAndAnOperatorsStopAreNotUndone(t *testing.T) {
 	withLoop(t, `"a": {"command": "login"}`, func(t *testing.T, r *rig) {
 		r.lease("s1")
 		pass(time.Hour)
-		if _, err := r.Acquire(t.Context(), slotOf("a", "s1")); !errors.Is(err, reconcile.ErrSignIn) {
+		if _, err := r.Acquire(t.Context(), slot); !errors.Is(err, reconcile.ErrSignIn) {
 			t.Errorf("got %v", err)
 		}
-		r.Stop(slotOf("a", "s1"), reconcile.Drain)
+		r.Stop(slot, reconcile.Drain)
 		r.edit(`"a": {"command": "a"}`)
 		r.release("s1")
 		r.lease("s1")
 		pass(time.Hour)
-		r.Loop.Start(slotOf("a", "s1"))
+		r.Loop.Start(slot)
 		r.wantLog("0s start login", "2h0m0s start a")
 	})
 }
@@ -345,7 +344,7 @@ func TestLostWatchStopsNothing(t *testing.T) {
 		r.lease("s1")
 		fail()
 		pass(time.Hour)
-		r.acquire("a").Release()
+		r.acquire().Release()
 		r.wantLog("0s start stuck")
 
 		if err := r.Shutdown(t.Context()); err == nil || !strings.Contains(err.Error(), `of "a" on host could not be stopped: it is stuck`) {
@@ -363,7 +362,7 @@ func TestSlowSubscriberGetsTheLatest(t *testing.T) {
 		}
 		r.lease("s1")
 		for range 1000 {
-			r.Restart(slotOf("a", "s1"), reconcile.Drain)
+			r.Restart(slot, reconcile.Drain)
 			pass(3 * time.Second)
 		}
 		r.release("s1")
@@ -395,11 +394,11 @@ func TestAStableRunThatIdlesOutResetsTheBackoff(t *testing.T) {
 	withLoop(t, `"a": {"command": "a", "idleTimeout": 3600}`, func(t *testing.T, r *rig) {
 		r.lease("s1")
 		crash := func() time.Duration {
-			use := r.acquire("a")
+			use := r.acquire()
 			use.Release()
 			use.Conn.end(errors.New("crash"))
 			synctest.Wait()
-			st, _ := r.Instance(slotOf("a", "s1"))
+			st, _ := r.Instance(slot)
 			return time.Until(st.RetryAt)
 		}
 		for range 7 {

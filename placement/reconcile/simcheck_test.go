@@ -78,11 +78,12 @@ func (w *world) carryOut(a action) {
 	case startRun:
 		on := 0
 		for _, p := range w.runs {
-			if p.in.ID == a.in.ID {
+			switch {
+			case p.in.ID == a.in.ID:
 				w.failf("two runs of one ID")
-			} else if p.in.Slot == a.in.Slot && a.in.Entry.Replace == config.StopFirst {
+			case p.in.Slot == a.in.Slot && a.in.Entry.Replace == config.StopFirst:
 				w.failf("a stop-first server overlaps its old run")
-			} else if p.in.RunsOn == a.in.RunsOn && p.in.Entry.URL == "" {
+			case p.in.RunsOn == a.in.RunsOn && p.in.Entry.URL == "":
 				on++
 			}
 		}
