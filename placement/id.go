@@ -19,29 +19,34 @@ type field struct {
 	value []string
 }
 
-// hashID hashes an instance. What many instances have in common comes already
-// hashed, as target; where is the rest of the spec's fields.
-func hashID(d *digest.Fields, in *Instance, kind string, target ID, where place) ID {
+// An ID is hashed in two steps, since many instances have the first in common.
+// hashCommon covers the server, its machine and what it runs or reaches.
+func hashCommon(d *digest.Fields, in *Instance, kind, revision string, target []field) ID {
 	d.String(idVersion)
 	d.String(string(in.Source))
 	d.String(in.Server)
-	d.String(in.Session)
-	d.String(in.Location.Env)
-	d.String(in.Location.Cwd)
 	d.String(in.RunsOn)
+	d.String(revision)
 	d.Int(int64(in.Entry.Timeout))
 	d.Bool(in.Entry.NoRoots)
 	d.String(kind)
-	d.Digest(target)
-	d.String(where.cwd)
-	d.String(where.envFile)
-	d.String(where.base)
-	d.String(where.revision)
-	return d.Sum()
+	return hashFields(d, target)
 }
 
-// place is the part of a program's spec that depends on where it runs.
-type place struct{ cwd, envFile, base, revision string }
+// hashID adds the slot, and a program's cwd, envFile and base. Those are often
+// the location's directory, which is then not spelt out again.
+func hashID(d *digest.Fields, in *Instance, common ID, paths ...string) ID {
+	d.Digest(common)
+	d.String(in.Session)
+	d.String(in.Location.Env)
+	d.String(in.Location.Cwd)
+	for _, p := range paths {
+		if d.Bool(p == in.Location.Cwd); p != in.Location.Cwd {
+			d.String(p)
+		}
+	}
+	return d.Sum()
+}
 
 func hashFields(d *digest.Fields, fields []field) ID {
 	for _, f := range fields {

@@ -16,6 +16,7 @@ type machine struct {
 	name     string
 	route    config.Route // nil for the host, and if there is no way there
 	revision string
+	hash     uint64 // of name
 	labels   map[string]string
 	max      int
 	state    string // "online", or why not
@@ -28,17 +29,19 @@ type machines struct {
 	host    *machine
 	inOrder []*machine
 	byName  map[string]*machine // by name or id
-	summary string              // each environment with its state
+	last    *machine
+	summary string // each environment with its state
 }
 
 func newMachines(fleet Fleet) *machines {
 	ms := &machines{envs: fleet.Envs, host: &machine{name: lease.Host}, byName: map[string]*machine{}}
+	ms.last = ms.host
 	offline := func(env config.Env) bool {
 		return slices.Contains(fleet.Offline, env.Name) || env.ID != "" && slices.Contains(fleet.Offline, env.ID)
 	}
 	states := []string{lease.Host + " (online)"}
 	for _, env := range fleet.Envs {
-		m := &machine{name: env.Name, labels: env.Labels, max: env.MaxInstances, state: "online"}
+		m := &machine{name: env.Name, hash: fnv(env.Name), labels: env.Labels, max: env.MaxInstances, state: "online"}
 		var err error
 		if m.route, err = fleet.Envs.Route(env); err != nil {
 			m.state, m.refusal = "misconfigured", err.Error()
@@ -63,7 +66,12 @@ func (ms *machines) find(x string) *machine {
 	if x == lease.Host {
 		return ms.host
 	}
-	if m := ms.byName[x]; m != nil {
+	if ms.last.name == x { // a lease asks for its own several times in a row
+		return ms.last
+	} else if m := ms.byName[x]; m != nil {
+		if m.name == x {
+			ms.last = m
+		}
 		return m
 	}
 	env, err := ms.envs.Find(x)
@@ -85,7 +93,7 @@ func (ms *machines) named(name string) *machine {
 }
 
 // choose applies runOn to a program's slot.
-func (p *placer) choose(s *server, slot Slot) *machine {
+func (p *placer) choose(s *server, slot *Slot) *machine {
 	switch on := s.entry.RunOn; {
 	case on.Env != "":
 		return p.find(on.Env)
@@ -99,21 +107,21 @@ func (p *placer) choose(s *server, slot Slot) *machine {
 
 // pick makes an open choice: where the slot already runs if that still fits,
 // else the first online environment, or for labels the one that ranks highest.
-func (p *placer) pick(s *server, slot Slot) *machine {
+func (p *placer) pick(s *server, slot *Slot) *machine {
 	labels := s.entry.RunOn.Labels
 	if s.matches == nil {
 		s.matches = p.matching(labels)
 	}
-	if was := p.previous(slot); was != "" {
+	if was := p.previous(*slot); was != "" {
 		if i := slices.IndexFunc(s.matches, func(m *machine) bool { return m.name == was }); i >= 0 {
 			return s.matches[i]
 		}
 	}
 	best := s.matches[0]
 	if labels != nil {
-		seed, top := fnv(fnvOffset, slot.Server, slot.Session, slot.Location.Env, slot.Location.Cwd), uint64(0)
+		seed, top := fnv(slot.Server, slot.Session, slot.Location.Env, slot.Location.Cwd), uint64(0)
 		for _, m := range s.matches {
-			if rank := mix(fnv(seed, m.name)); rank >= top {
+			if rank := mix(seed ^ m.hash); rank >= top {
 				best, top = m, rank
 			}
 		}
@@ -155,7 +163,8 @@ func labelText(labels map[string]string) string {
 // choices, so it cannot change.
 const fnvOffset, fnvPrime = 14695981039346656037, 1099511628211
 
-func fnv(h uint64, parts ...string) uint64 {
+func fnv(parts ...string) uint64 {
+	h := uint64(fnvOffset)
 	for _, s := range parts {
 		for i := range len(s) {
 			h = (h ^ uint64(s[i])) * fnvPrime

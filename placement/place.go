@@ -206,19 +206,24 @@ func (b *batch) add(s *server, session string, at lease.Location) ID {
 		slot.Session = ""
 	}
 	if slot.Session != "" && slot.Location == at {
-		b.own = append(b.own, b.instance(s, slot))
-		return b.own[len(b.own)-1].ID
+		return b.appendTo(&b.own, s, slot)
 	}
 	id, ok := b.shared[slot]
 	if !ok {
 		if b.shared == nil {
 			b.shared = map[Slot]ID{}
 		}
-		b.others = append(b.others, b.instance(s, slot))
-		id = b.others[len(b.others)-1].ID
+		id = b.appendTo(&b.others, s, slot)
 		b.shared[slot] = id
 	}
 	return id
+}
+
+func (b *batch) appendTo(list *[]Instance, s *server, slot Slot) ID {
+	*list = append(*list, Instance{Slot: slot})
+	in := &(*list)[len(*list)-1]
+	b.fill(s, in)
+	return in.ID
 }
 
 // instances merges the batch's two lists in place, from the back.

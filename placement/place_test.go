@@ -40,13 +40,13 @@ func TestPinnedIDs(t *testing.T) {
 		entry               config.Server
 		env, id, definition string
 	}{
-		{config.Server{Command: "x"}, "host", "9cb627d4068069703072b9629e1b2022", "6bfbe1b4b7614a2ab3a0478a41c201f6"},
-		{config.Server{Command: "x", Shared: config.SharedAll, NoRoots: true}, "host", "1646ff19ac854c838cb863dba53f8086", "dfe3096cb665ccf11db05fcd88149627"},
-		{program, "host", "335b397c60e7f68627f04c819b83a361", "1196526448d3ef60dbb762d3b809e945"},
-		{program, "box", "3440022549f5764e2ee4c4ba187f2795", "34a157d596d7544ebbc8907669be8414"},
-		{program, "unknown", "77be70d44cc0111d5c46f5fb5dd17c13", "6867aaf85d040a2ec7a3278143d6bc46"},
-		{web, "host", "c8682fdd7b76ddcfa7a6d8ae5ebd73ad", "3695b24f5be32a9b2afedceda89235e6"},
-		{config.Server{URL: "https://x.example", HeadersHelper: "h", Shared: config.SharedNone}, "gpu", "48e0e63bff064517d86cd101ad9bab30", "b0f259921e5b78c3c3996da803ed090c"},
+		{config.Server{Command: "x"}, "host", "aba36b28156ebbb4697cfeb8acf3cae1", "6bfbe1b4b7614a2ab3a0478a41c201f6"},
+		{config.Server{Command: "x", Shared: config.SharedAll, NoRoots: true}, "host", "bab764a866edf03a32923169a1f6b2d4", "dfe3096cb665ccf11db05fcd88149627"},
+		{program, "host", "a2f760f7b5c2fadb2722988159bd9d1f", "1196526448d3ef60dbb762d3b809e945"},
+		{program, "box", "0f0e035590666dfaf0ade93ddec9ae5c", "34a157d596d7544ebbc8907669be8414"},
+		{program, "unknown", "2502907c9f4bacba4514c824548ec19c", "6867aaf85d040a2ec7a3278143d6bc46"},
+		{web, "host", "b1a367c2105e66d0be294ac42f106758", "3695b24f5be32a9b2afedceda89235e6"},
+		{config.Server{URL: "https://x.example", HeadersHelper: "h", Shared: config.SharedNone}, "gpu", "883f1b3b3733b01f08ea30e549ff85e1", "b0f259921e5b78c3c3996da803ed090c"},
 	} {
 		if in := placeOne(tc.entry, tc.env, testFleet); in.ID.String() != tc.id || in.DefinitionID().String() != tc.definition {
 			t.Errorf("got %s %s, want %s %s", in.ID, in.DefinitionID(), tc.id, tc.definition)

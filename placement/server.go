@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/mcplace/mcplace/internal/digest"
 	"github.com/mcplace/mcplace/internal/vars"
 	"github.com/mcplace/mcplace/lease"
 	"github.com/mcplace/mcplace/placement/config"
@@ -23,41 +22,39 @@ type server struct {
 	invalid error
 	// needsBase is true if the entry uses ${workspaceFolder}.
 	needsBase bool
-	// written hashes the entry, for an instance that has no spec.
-	written ID
 
 	// Filled in when first needed.
-	onHost, onRemote resolved
-	http             *HTTP
-	httpID           ID
-	matches          []*machine
+	bindings map[*machine]*binding
+	matches  []*machine
 }
 
-// resolved is a program with ~ and placement's variables put in, and the hash of its target.
-type resolved struct {
-	Program
-	id ID
+// A binding is what a server's instances on one machine have in common.
+type binding struct {
+	// program has ~ and placement's variables put in.
+	program Program
+	common  ID
+	// baseless is the spec of every instance that has no base.
+	baseless Connect
 }
 
 func newServer(source Source, name string, entry config.Server) *server {
 	entry.Policy = entry.WithDefaults()
-	s := &server{source: source, name: name, entry: &entry, sharing: entry.Sharing()}
+	s := &server{source: source, name: name, entry: &entry, sharing: entry.Sharing(), bindings: map[*machine]*binding{}}
 	if source == SourceOwner {
 		s.invalid = entry.Validate()
 	}
-	fields := entryFields(&entry)
-	for _, f := range fields {
+	for _, f := range entryFields(&entry) {
 		s.needsBase = s.needsBase || slices.ContainsFunc(f.value, func(v string) bool { return strings.Contains(v, vars.WorkspaceFolder) })
 	}
-	s.written = hashFields(new(digest.Fields), append(fields, pairs("runOn", entry.RunOn.Labels)))
 	return s
 }
 
 func (s *server) kept() bool { return s.sharing == config.SharedAll && !s.entry.Disabled }
 
-// instance returns the spec of a slot, before maxInstances is applied.
-func (p *placer) instance(s *server, slot Slot) Instance {
-	in := Instance{Slot: slot, RunsOn: lease.Host, Kept: s.kept(), Entry: s.entry, Limits: p.limits}
+// fill gives an instance that has only its slot the rest, before maxInstances is applied.
+func (p *placer) fill(s *server, in *Instance) {
+	slot := &in.Slot
+	in.RunsOn, in.Kept, in.Entry, in.Limits = lease.Host, s.kept(), s.entry, p.limits
 	m := p.host
 	if s.invalid == nil && s.entry.URL == "" {
 		m = p.choose(s, slot)
@@ -69,7 +66,8 @@ func (p *placer) instance(s *server, slot Slot) Instance {
 	}
 
 	refuse := func(reason string) {
-		in.ID, in.Connect = hashID(&p.digest, &in, "unplaced", s.written, place{}), &Unplaced{reason}
+		written := append(entryFields(s.entry), pairs("runOn", s.entry.RunOn.Labels))
+		in.ID, in.Connect = hashID(&p.digest, in, hashCommon(&p.digest, in, "unplaced", "", written)), &Unplaced{reason}
 	}
 	switch {
 	case s.invalid != nil:
@@ -79,16 +77,15 @@ func (p *placer) instance(s *server, slot Slot) Instance {
 	case s.needsBase && base == "":
 		refuse(noBase(s, slot, m.name))
 	case s.entry.URL != "":
-		p.placeHTTP(s, &in)
+		p.placeHTTP(s, in)
 	case m == p.host:
-		p.placeHost(s, &in, base)
+		p.placeHost(s, in, base)
 	default:
-		p.placeRemote(s, &in, m, base)
+		p.placeRemote(s, in, m, base)
 	}
-	return in
 }
 
-func noBase(s *server, slot Slot, runsOn string) string {
+func noBase(s *server, slot *Slot, runsOn string) string {
 	const lead = vars.WorkspaceFolder + " has no value: "
 	switch {
 	case s.entry.URL != "":
@@ -101,27 +98,30 @@ func noBase(s *server, slot Slot, runsOn string) string {
 
 // placeHost applies rule 6.
 func (p *placer) placeHost(s *server, in *Instance, base string) {
-	if s.onHost.id == (ID{}) || s.needsBase {
-		s.onHost = p.resolve(s, base, true)
+	b := p.bind(s, in, p.host, base)
+	h, _ := b.baseless.(*Host)
+	if h == nil || base != "" {
+		// One allocation holds the spec and its root.
+		spec := &struct {
+			Host
+			root [1]string
+		}{Host: Host{Program: b.program, Dir: cmp.Or(base, p.home)}}
+		h = &spec.Host
+		if h.Cwd = absolute(h.Cwd, h.Dir, h.HostVariables); h.EnvFile != "" {
+			h.EnvFile = absolute(h.EnvFile, h.Dir, h.HostVariables)
+		}
+		if base == "" {
+			b.baseless = h
+		} else if !s.entry.NoRoots {
+			spec.root[0] = p.rootOf(base)
+			h.Roots = spec.root[:]
+		}
 	}
-	// One allocation holds the spec and its root.
-	h := &struct {
-		Host
-		root [1]string
-	}{Host: Host{Program: s.onHost.Program, Dir: cmp.Or(base, p.home)}}
-	h.Cwd = absolute(h.Cwd, h.Dir, h.HostVariables)
-	if h.EnvFile != "" {
-		h.EnvFile = absolute(h.EnvFile, h.Dir, h.HostVariables)
+	dir := "" // it counts as the root, or for a path that waits for a variable
+	if len(h.Roots) > 0 || !path.IsAbs(h.Cwd) || h.EnvFile != "" && !path.IsAbs(h.EnvFile) {
+		dir = h.Dir
 	}
-	where := place{cwd: h.Cwd, envFile: h.EnvFile}
-	if base != "" && !s.entry.NoRoots {
-		h.root[0] = p.rootOf(base)
-		h.Roots, where.base = h.root[:], base
-	}
-	if !path.IsAbs(h.Cwd) || h.EnvFile != "" && !path.IsAbs(h.EnvFile) {
-		where.base = h.Dir
-	}
-	in.ID, in.Connect = hashID(&p.digest, in, "host", s.onHost.id, where), &h.Host
+	in.ID, in.Connect = hashID(&p.digest, in, b.common, h.Cwd, h.EnvFile, dir), h
 }
 
 // absolute resolves a path against dir, unless it must wait for a variable.
@@ -148,49 +148,62 @@ func (p *placer) rootOf(dir string) string {
 
 // placeRemote applies rule 7. The ID does not depend on whether m is online.
 func (p *placer) placeRemote(s *server, in *Instance, m *machine, base string) {
-	if s.onRemote.id == (ID{}) || s.needsBase {
-		s.onRemote = p.resolve(s, base, false)
-		s.onRemote.Cwd = cmp.Or(s.onRemote.Cwd, ".")
-	}
-	r := &s.onRemote
-	in.ID = hashID(&p.digest, in, "remote", r.id, place{r.Cwd, r.EnvFile, base, m.revision})
-	if m.refusal != "" {
+	b := p.bind(s, in, m, base)
+	in.ID = hashID(&p.digest, in, b.common, b.program.Cwd, b.program.EnvFile, base)
+	switch {
+	case m.refusal != "":
 		in.Connect = &Unplaced{m.refusal}
-		return
+	case base != "":
+		in.Connect = &Remote{Program: b.program, Route: m.route, Revision: m.revision, Base: base, OfferRoot: !s.entry.NoRoots}
+	case b.baseless == nil:
+		b.baseless = &Remote{Program: b.program, Route: m.route, Revision: m.revision}
+		fallthrough
+	default:
+		in.Connect = b.baseless
 	}
-	in.Connect = &Remote{Program: r.Program, Route: m.route, Revision: m.revision, Base: base, OfferRoot: base != "" && !s.entry.NoRoots}
 }
 
 // placeHTTP applies rule 8.
 func (p *placer) placeHTTP(s *server, in *Instance) {
-	if e := s.entry; s.http == nil {
+	if e := s.entry; s.bindings[p.host] == nil {
 		put := substitution{home: p.home, onHost: true}.text
-		s.http = &HTTP{URL: put(e.URL), Type: e.Type, Headers: mapValues(e.Headers, put), HeadersHelper: put(e.HeadersHelper), OAuth: e.OAuth}
+		spec := &HTTP{URL: put(e.URL), Type: e.Type, Headers: mapValues(e.Headers, put), HeadersHelper: put(e.HeadersHelper), OAuth: e.OAuth}
 		own := e.HeadersHelper != ""
 		for name := range e.Headers {
 			own = own || strings.EqualFold(name, "Authorization")
 		}
 		if own {
-			s.http.OAuth = config.OAuth{Disabled: true}
+			spec.OAuth = config.OAuth{Disabled: true}
 		}
-		s.httpID = hashFields(&p.digest, s.http.fields())
+		s.bindings[p.host] = &binding{common: hashCommon(&p.digest, in, "http", "", spec.fields()), baseless: spec}
 	}
-	in.ID, in.Connect = hashID(&p.digest, in, "http", s.httpID, place{}), s.http
+	b := s.bindings[p.host]
+	in.ID, in.Connect = hashID(&p.digest, in, b.common), b.baseless
 }
 
-// resolve puts in ${workspaceFolder} and, on the host, ${userHome} and ~.
-func (p *placer) resolve(s *server, base string, onHost bool) resolved {
-	sub, e := substitution{base, p.home, onHost}, s.entry
-	r := resolved{Program: Program{
-		Command: sub.path(e.Command), Env: mapValues(e.Env, sub.text), EnvFile: sub.path(e.EnvFile), Cwd: sub.path(e.Cwd),
-		HostVariables: s.source == SourceOwner, // rule 11
-	}}
-	r.Args = slices.Grow(r.Args, len(e.Args))
-	for _, arg := range e.Args {
-		r.Args = append(r.Args, sub.path(arg))
+// bind puts in ${workspaceFolder} and, on the host, ${userHome} and ~. What it
+// returns for a server that needs a base holds only until the next call.
+func (p *placer) bind(s *server, in *Instance, m *machine, base string) *binding {
+	b := s.bindings[m]
+	if b == nil {
+		b = new(binding)
+		s.bindings[m] = b
+	} else if !s.needsBase {
+		return b
 	}
-	r.id = hashFields(&p.digest, r.target())
-	return r
+	sub, e, kind := substitution{base, p.home, m == p.host}, s.entry, "host"
+	b.program = Program{
+		Command: sub.path(e.Command), Args: slices.Clone(e.Args), Env: mapValues(e.Env, sub.text), EnvFile: sub.path(e.EnvFile), Cwd: sub.path(e.Cwd),
+		HostVariables: s.source == SourceOwner, // rule 11
+	}
+	for i, arg := range e.Args {
+		b.program.Args[i] = sub.path(arg)
+	}
+	if m != p.host {
+		b.program.Cwd, kind = cmp.Or(b.program.Cwd, "."), "remote"
+	}
+	b.common = hashCommon(&p.digest, in, kind, m.revision, b.program.target())
+	return b
 }
 
 // A substitution escapes what it puts in, so that a directory's name is never taken for a variable.

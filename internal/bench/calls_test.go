@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -59,17 +60,15 @@ func gateways(b *testing.B) []gateway {
 			return func() client { return streamable(b, url, token, "s__text", clientEra == "modern") }
 		}
 	}
-	baseline := func(role string) func() func() client {
+	baseline := func(role, era string) func() func() client {
 		return func() func() client {
-			url := listening(b, func(port string) *exec.Cmd { return exec.Command(self, role, "127.0.0.1:"+port) })
-			return func() client { return streamable(b, url, "", "text", false) }
+			url := listening(b, func(port string) *exec.Cmd { return exec.Command(self, role, "127.0.0.1:"+port, era) })
+			return func() client { return streamable(b, url, "", "text", era == "modern") }
 		}
 	}
 	return []gateway{
-		{"Byte relay (the limit)", baseline("relay")},
-		{"mcplace, legacy client and server", mcplace("legacy", "legacy", lease.Host)},
-		{"mcplace, modern client and server", mcplace("modern", "modern", lease.Host)},
-		{"mcplace, modern client, legacy server", mcplace("modern", "legacy", lease.Host)},
+		{"Byte relay (the limit)", baseline("relay", "legacy")},
+		{"mcplace", mcplace("legacy", "legacy", lease.Host)},
 		{"mcplace, server over SSH", mcplace("legacy", "legacy", "ssh")},
 		{"mcplace connect, over stdio", func() func() client {
 			cmd := exec.Command(binary, append([]string{"connect"}, serve(b, binary, config("legacy"), "").flags...)...)
@@ -77,7 +76,7 @@ func gateways(b *testing.B) []gateway {
 			launch(b, cmd)
 			return stdio(in, out, "s__text")
 		}},
-		{"Plain go-sdk gateway", baseline("plain")},
+		{"Plain go-sdk gateway", baseline("plain", "legacy")},
 		{"mcp-hub 4.2.1", func() func() client {
 			file := write(b, "hub.json", fmt.Sprintf(`{"mcpServers": {"s": {"command": %q, "args": ["server"]}}}`, self))
 			url := listening(b, func(port string) *exec.Cmd { return peer(b, "mcp-hub", "--port", port, "--config", file) })
@@ -97,6 +96,9 @@ func gateways(b *testing.B) []gateway {
 			})
 			return func() client { return streamable(b, url+"/mcp", "", "text", false) }
 		}},
+		{"Byte relay, modern era", baseline("relay", "modern")},
+		{"mcplace, modern era", mcplace("modern", "modern", lease.Host)},
+		{"mcplace, modern client, legacy server", mcplace("modern", "legacy", lease.Host)},
 	}
 }
 
@@ -189,8 +191,11 @@ func BenchmarkCalls(b *testing.B) {
 		}
 	}
 	fmt.Println("\n| Gateway | Calls a second, 16 clients | Median, 100 B | Median, 1 MB |\n|---|---|---|---|")
+	limit := rows[0]
 	for _, r := range rows {
-		limit := rows[0]
+		if strings.HasPrefix(r.name, "Byte relay") { // ratios are to the relay above
+			limit = r
+		}
 		fmt.Printf("| %s | %.0f (%.2f×) | %.3f ms (%.2f×) | %.1f ms (%.1f×) |\n", r.name, median(r.rate), median(r.rate)/median(limit.rate),
 			median(r.small), median(r.small)/median(limit.small), median(r.large), median(r.large)/median(limit.large))
 	}

@@ -28,7 +28,7 @@ func TestMain(m *testing.M) {
 	case "server":
 		server(args[2] == "modern")
 	case "relay":
-		log.Fatal(relay(args[2]))
+		log.Fatal(relay(args[2], args[3]))
 	case "plain":
 		log.Fatal(plain(args[2]))
 	default:
@@ -87,8 +87,8 @@ func cutID(message []byte) (before, id, after []byte, ok bool) {
 }
 
 // relay is the limit: it rewrites the id and understands nothing.
-func relay(address string) error {
-	cmd := exec.Command(os.Args[0], "server")
+func relay(address, era string) error {
+	cmd := exec.Command(os.Args[0], "server", era)
 	stdin, _ := cmd.StdinPipe()
 	stdout, _ := cmd.StdoutPipe()
 	if err := cmd.Start(); err != nil {

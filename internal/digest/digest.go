@@ -22,10 +22,8 @@ func (f *Fields) Int(n int64) { f.buf = binary.AppendVarint(f.buf, n) }
 
 // Bool adds b.
 func (f *Fields) Bool(b bool) {
-	if b {
-		f.Int(1)
-	} else {
-		f.Int(0)
+	if f.buf = append(f.buf, 0); b {
+		f.buf[len(f.buf)-1] = 1
 	}
 }
 

@@ -54,7 +54,7 @@ func ExampleFormat() {
 	fmt.Print(Format(placement.Place(cfg, nil, placement.Fleet{Home: "/home/dev"}, nil)))
 	// Output:
 	// memory for all
-	//   id: 659e3c93ff84
+	//   id: 9c7ad17e783c
 	//   kind: host, kept
 	//   run: memory-mcp
 	//   cwd: /home/dev
