@@ -84,6 +84,7 @@ func New(ctx context.Context, loop *reconcile.Loop[*connect.Conn], opts Options)
 	if err := a.ledger.load(ctx); err != nil {
 		return nil, err
 	}
+	a.ledger.prune(ctx)
 	a.life, a.end = context.WithCancelCause(context.Background())
 	a.background(a.pruneCache)
 	a.background(a.follow)

@@ -1,7 +1,6 @@
 package mcpadapter
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -42,6 +41,7 @@ type ledger struct {
 type serverRecord struct {
 	Version  int                    `json:"version"`
 	Approval config.Approval        `json:"approval"` // when it was last listed
+	Project  bool                   `json:"project,omitempty"`
 	Tools    map[string]*toolRecord `json:"tools"`
 }
 
@@ -100,6 +100,36 @@ func (l *ledger) load(ctx context.Context) error {
 	return nil
 }
 
+// outworn reports whether a record is only history, and old. Worktrees come and
+// go, and each has records of its own for its project's servers.
+func (r *serverRecord) outworn() bool {
+	for _, t := range r.Tools {
+		if slices.ContainsFunc(t.Versions, func(v toolVersion) bool { return v.Approved || time.Since(v.Seen) < cacheLife }) {
+			return false
+		}
+	}
+	return r.Project && r.Approval == config.ApprovalAuto && len(r.Tools) > 0
+}
+
+// prune drops the outworn records. One that cannot be dropped only stays.
+func (l *ledger) prune(ctx context.Context) {
+	dropped := false
+	for key, r := range *l.servers.Load() {
+		if r.outworn() {
+			dropped = true
+			_ = l.storage.Update(ctx, key, func(old []byte) ([]byte, error) {
+				if now, err := decodeRecord(key, old); err != nil || !now.outworn() {
+					return old, err
+				}
+				return nil, nil
+			})
+		}
+	}
+	if dropped {
+		_ = l.load(ctx)
+	}
+}
+
 func (l *ledger) get(key string) *serverRecord { return (*l.servers.Load())[key] }
 
 // update changes a record in storage and then in memory. Change gets a record
@@ -136,129 +166,4 @@ func (l *ledger) allows(in *placement.Instance, tool *item) bool {
 	return r != nil && r.Tools[tool.own] != nil && slices.ContainsFunc(r.Tools[tool.own].Versions, func(v toolVersion) bool {
 		return v.Fingerprint == tool.fingerprint && v.accepted(approval)
 	})
-}
-
-// A listing is a connected server's tools, on their way into the ledger.
-type listing struct {
-	queue  []*offer // at most the first and the latest
-	policy config.Approval
-	stored chan struct{}
-}
-
-// record enters what a connected server lists. Where approval depends on it, it
-// waits a moment; if storage is away, the entry is made when it is back.
-func (a *Adapter) record(in *placement.Instance, o *offer) {
-	l, key := a.ledger, ledgerKey(in.Slot)
-	l.mu.Lock()
-	p, busy := l.pending[key]
-	if !busy && l.get(key).holds(o, in.Entry.Approval) {
-		l.mu.Unlock()
-		return
-	} else if !busy {
-		p = &listing{stored: make(chan struct{})}
-		l.pending[key] = p
-	}
-	p.queue, p.policy = append(p.queue[:min(len(p.queue), 1)], o), in.Entry.Approval
-	l.mu.Unlock()
-	if !busy {
-		a.background(func() { a.write(key, p) })
-	}
-	if in.Entry.Approval != config.ApprovalAuto {
-		select {
-		case <-p.stored:
-		case <-time.After(recordWait):
-		}
-	}
-}
-
-func (a *Adapter) write(key string, p *listing) {
-	l := a.ledger
-	defer a.poke("")
-	defer close(p.stored)
-	for delay := time.Second; ; {
-		l.mu.Lock()
-		if len(p.queue) == 0 {
-			delete(l.pending, key)
-			l.mu.Unlock()
-			return
-		}
-		o, policy := p.queue[0], p.policy
-		l.mu.Unlock()
-
-		var changed []string
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(a.life), 5*time.Second)
-		err := l.update(ctx, key, func(r *serverRecord) error {
-			changed = r.enter(o, policy, time.Now().UTC())
-			return nil
-		})
-		if cancel(); err == nil {
-			if len(changed) > 0 {
-				l.log.Warn("tools are new or have changed", "server", key, "approval", policy, "tools", changed[:min(len(changed), 20)])
-			}
-			l.mu.Lock()
-			p.queue = p.queue[1:]
-			l.mu.Unlock()
-			continue
-		}
-		l.log.Error("a server's tools could not be recorded; those that need approval stay withheld", "server", key, "error", err)
-		select {
-		case <-a.life.Done():
-			return
-		case <-time.After(delay):
-			delay = min(2*delay, time.Minute)
-		}
-	}
-}
-
-// holds reports whether entering o would change nothing.
-func (r *serverRecord) holds(o *offer, approval config.Approval) bool {
-	if r == nil || r.Approval != approval {
-		return false
-	}
-	listed := 0
-	for _, t := range r.Tools {
-		if !t.Withdrawn {
-			listed++
-		}
-	}
-	return listed == len(o.items[tools.index]) && !slices.ContainsFunc(o.items[tools.index], func(it *item) bool {
-		t := r.Tools[it.own]
-		return t == nil || t.Withdrawn || t.Versions[0].Fingerprint != it.fingerprint
-	})
-}
-
-// enter records a listing, and returns the tools in it that were not seen so before.
-func (r *serverRecord) enter(o *offer, approval config.Approval, now time.Time) (changed []string) {
-	first := r.Tools == nil
-	if r.Approval = approval; first {
-		r.Tools = map[string]*toolRecord{}
-	}
-	for _, t := range r.Tools {
-		t.Withdrawn = true
-	}
-	for _, it := range o.items[tools.index] {
-		t := cmp.Or(r.Tools[it.own], &toolRecord{})
-		v := toolVersion{Fingerprint: it.fingerprint, Definition: it.definition, Seen: now, ReadOnly: it.readOnly, First: first}
-		if i := slices.IndexFunc(t.Versions, func(had toolVersion) bool { return had.Fingerprint == it.fingerprint }); i >= 0 {
-			v = t.Versions[i]
-			t.Versions = slices.Delete(t.Versions, i, i+1)
-		} else if !first {
-			changed = append(changed, it.own)
-		}
-		if v.Fault = ""; it.fault != nil {
-			v.Fault = it.fault.Error()
-		}
-		kept := 0
-		t.Withdrawn, t.Versions = false, slices.DeleteFunc(slices.Insert(t.Versions, 0, v), func(v toolVersion) bool {
-			kept++
-			return kept > maxVersions && !v.First && !v.Approved
-		})
-		r.Tools[it.own] = t
-	}
-	if len(r.Tools) > len(o.items[tools.index])+maxWithdrawn {
-		maps.DeleteFunc(r.Tools, func(_ string, t *toolRecord) bool {
-			return t.Withdrawn && !slices.ContainsFunc(t.Versions, func(v toolVersion) bool { return v.First || v.Approved })
-		})
-	}
-	return changed
 }

@@ -169,6 +169,18 @@ func TestNewerApprovalsAreRefused(t *testing.T) {
 	want(t, err, "format 2", "upgrade")
 }
 
+func TestOnlyAProjectsOldHistoryIsDropped(t *testing.T) {
+	t.Parallel()
+	opts := durable(t)
+	for key, fields := range map[string]string{
+		"old@/w": `"approval": "auto", "project": true`, "pinned@/w": `"approval": "pin", "project": true`, "owners": `"approval": "auto"`,
+	} {
+		record := `{"version": 1, ` + fields + `, "tools": {"t": {"versions": [{"fingerprint": "f", "definition": {}, "seen": "2020-01-01T00:00:00Z", "first": true}]}}}`
+		_ = opts.Approvals.Update(t.Context(), key, func([]byte) ([]byte, error) { return []byte(record), nil })
+	}
+	want(t, marshal(newRig(t, opts, "").Tools()), "pinned@/w", "owners", "!old@/w")
+}
+
 func TestSupersededHolderIsCutOff(t *testing.T) {
 	t.Parallel()
 	j := journal(t)

@@ -2,8 +2,11 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"net/http"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -17,7 +20,11 @@ func ask[Out, In any](ctx context.Context, a *app, route string, in In) (out Out
 	if err != nil {
 		return out, err
 	}
-	return httpapi.Do[Out](ctx, client, route, in)
+	out, err = httpapi.Do[Out](ctx, client, route, in)
+	if refused, ok := errors.AsType[*httpapi.Error](err); ok && refused.Status == http.StatusBadRequest && strings.HasPrefix(route, "GET ") {
+		err = usageError{err} // all that a GET takes comes from the command line
+	}
+	return out, err
 }
 
 // show prints v as JSON if that was asked for, and otherwise as text.

@@ -52,7 +52,7 @@ func (t *Tools) ids() map[string]string {
 	return nil
 }
 
-// List returns the tools of one server, or with "" of all. It warns of servers that are down.
+// List returns the tools of one server, or with "" of all. It fails if that one is down, and warns of others.
 func (t *Tools) List(ctx context.Context, server string) ([]Tool, error) {
 	result, err := t.client.Ask("tools/list", nil)
 	var listed []json.RawMessage
@@ -63,8 +63,10 @@ func (t *Tools) List(ctx context.Context, server string) ([]Tool, error) {
 		return nil, err
 	}
 	for _, down := range result.Object("_meta").Object(wire.MetaUnavailable) {
-		if server == "" || server == string(down.Name) {
-			t.lease.sidecar.Warn("server %q is unavailable: %s", down.Name, wire.Unquote(down.Value))
+		if err := fmt.Errorf("server %q is unavailable: %s", down.Name, wire.Unquote(down.Value)); server == string(down.Name) {
+			return nil, err
+		} else if server == "" {
+			t.lease.sidecar.Warn("%v", err)
 		}
 	}
 	tools := []Tool{}
@@ -109,7 +111,7 @@ func (t *Tools) Call(ctx context.Context, server, tool string, arguments []byte)
 // prefix returns what a server's entry puts before its tools' names.
 func (t *Tools) prefix(server string) (string, error) {
 	if t.ids()[server] == "" {
-		return "", lookup.Unknown("server here", server, t.Servers())
+		return "", lookup.Unknown("server", server, t.Servers())
 	}
 	text, _ := os.ReadFile(t.lease.config)
 	owner, _ := config.Parse(text)

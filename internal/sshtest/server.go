@@ -34,6 +34,8 @@ type server struct {
 	Options
 	home   string
 	config *ssh.ServerConfig
+	// running counts the sessions, which end with their processes.
+	running sync.WaitGroup
 
 	mu         sync.Mutex
 	stats      Stats
@@ -54,6 +56,7 @@ func Start(t testing.TB, o Options) *Machine {
 	s.config.AddHostKey(must(ssh.NewSignerFromKey(m.HostKey)))
 	m.server = s
 	l, port := listen()
+	t.Cleanup(s.running.Wait) // after the connections are closed
 	serve(t, l, s.connection)
 	m.publish(t, port, o)
 	return m
@@ -120,10 +123,10 @@ func (s *server) connection(_ context.Context, conn net.Conn) {
 			_ = c.Reject(ssh.ConnectionFailed, "open failed")
 		default:
 			sessions.Add(1)
-			go func() {
+			s.running.Go(func() {
 				defer sessions.Add(-1)
 				s.session(c)
-			}()
+			})
 		}
 	}
 }
