@@ -26,7 +26,7 @@ import (
 )
 
 var (
-	rounds = flag.Int("rounds", 9, "how many times each gateway is measured")
+	rounds = flag.Int("rounds", 31, "how many times each gateway is measured")
 	only   = flag.String("only", "", "measure only the gateways that match this regular expression")
 )
 
@@ -34,7 +34,7 @@ const (
 	small, large = 100, 1_000_000
 	crowd        = 16
 	// span is how long one measurement lasts.
-	span = 500 * time.Millisecond
+	span = 150 * time.Millisecond
 )
 
 // A gateway's start returns a function that connects one more client to it.
@@ -125,14 +125,22 @@ func listening(b *testing.B, command func(port string) *exec.Cmd) string {
 }
 
 func median(values []float64) float64 {
-	slices.Sort(values)
-	return values[len(values)/2]
+	return slices.Sorted(slices.Values(values))[len(values)/2]
+}
+
+// ratio compares two gateways round by round, since the machine's speed drifts.
+func ratio(values, base []float64) float64 {
+	ratios := make([]float64, len(values))
+	for i := range values {
+		ratios[i] = values[i] / base[i]
+	}
+	return median(ratios)
 }
 
 // latency returns the median time of one client's calls, in milliseconds.
 func latency(b *testing.B, call client, size int) float64 {
 	var times []float64
-	for begun := time.Now(); time.Since(begun) < span || len(times) < 9; {
+	for begun := time.Now(); time.Since(begun) < span || len(times) < 5; {
 		before := time.Now()
 		if err := call(size); err != nil {
 			b.Fatal(err)
@@ -196,7 +204,7 @@ func BenchmarkCalls(b *testing.B) {
 		if strings.HasPrefix(r.name, "Byte relay") { // ratios are to the relay above
 			limit = r
 		}
-		fmt.Printf("| %s | %.0f (%.2f×) | %.3f ms (%.2f×) | %.1f ms (%.1f×) |\n", r.name, median(r.rate), median(r.rate)/median(limit.rate),
-			median(r.small), median(r.small)/median(limit.small), median(r.large), median(r.large)/median(limit.large))
+		fmt.Printf("| %s | %.0f (%.2f×) | %.3f ms (%.2f×) | %.1f ms (%.1f×) |\n", r.name, median(r.rate), ratio(r.rate, limit.rate),
+			median(r.small), ratio(r.small, limit.small), median(r.large), ratio(r.large, limit.large))
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/http"
 	"regexp"
+	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
@@ -58,7 +59,13 @@ func serverLabel(slot placement.Slot) string {
 	return slot.Server
 }
 
+// handler builds the registry at the first scrape: most sidecars never get one.
 func (m *metrics) handler() http.Handler {
+	build := sync.OnceValue(m.build)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { build().ServeHTTP(w, r) })
+}
+
+func (m *metrics) build() http.Handler {
 	registry := prometheus.NewRegistry()
 	liveHeap := collectors.WithGoCollectorRuntimeMetrics(collectors.GoRuntimeMetricsRule{Matcher: regexp.MustCompile(`^/gc/heap/live:bytes$`)})
 	registry.MustRegister(m, m.calls, m.duration, collectors.NewGoCollector(liveHeap), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
