@@ -79,9 +79,9 @@ func (s *sidecar) lease(b *testing.B, session string, site lease.Site) (url, tok
 	return grant.Locations[0].URL, grant.Token
 }
 
-func residentKB(pid int) float64 {
+func statusKB(pid int, field string) float64 {
 	status := must(os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)))
-	return must(strconv.ParseFloat(string(regexp.MustCompile(`VmRSS:\s*(\d+)`).FindSubmatch(status)[1]), 64))
+	return must(strconv.ParseFloat(string(regexp.MustCompile(field + `:\s*(\d+)`).FindSubmatch(status)[1]), 64))
 }
 
 // idleTime is long enough for a sidecar to notice that it is idle.
@@ -96,7 +96,8 @@ func BenchmarkIdleMemory(b *testing.B) {
 	for b.Loop() {
 		s := serve(b, binary, idle, `{"env0": {"type": "exec", "command": ["env"], "labels": {"pool": "ci"}}}`)
 		<-time.After(idleTime)
-		empty := residentKB(s.pid)
+		empty := statusKB(s.pid, "VmRSS")
+		b.ReportMetric(statusKB(s.pid, "RssAnon")*1024/1e6, "private-MB")
 		for i := range leases {
 			site := workload.Site(i)
 			site.Env, site.Project.Text = lease.Host, strings.Replace(site.Project.Text, `{"command"`, `{"start": "call", "command"`, 1)
@@ -104,7 +105,7 @@ func BenchmarkIdleMemory(b *testing.B) {
 		}
 		<-time.After(idleTime)
 		b.ReportMetric(empty*1024/1e6, "MB")
-		b.ReportMetric((residentKB(s.pid)-empty)*1024/1e3/leases, "KB/lease")
+		b.ReportMetric((statusKB(s.pid, "VmRSS")-empty)*1024/1e3/leases, "KB/lease")
 	}
 }
 
