@@ -112,7 +112,8 @@ func (p *placer) pick(s *server, slot *Slot) *machine {
 	if s.matches == nil {
 		s.matches = p.matching(labels)
 	}
-	if was := p.previous(*slot); was != "" {
+	// An entry that needs a base can only stay where its location is.
+	if was := p.previous(*slot); was != "" && (!s.needsBase || was == slot.Location.Env) {
 		if i := slices.IndexFunc(s.matches, func(m *machine) bool { return m.name == was }); i >= 0 {
 			return s.matches[i]
 		}

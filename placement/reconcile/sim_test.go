@@ -36,6 +36,14 @@ func TestSimulation(t *testing.T) {
 	}
 }
 
+// Rare histories that the default run does not reach.
+func TestRareHistories(t *testing.T) {
+	// An edit adds ${workspaceFolder} to an entry that runs away from its location.
+	for _, seed := range []uint64{1040, 8507} {
+		newWorld(t, seed).live()
+	}
+}
+
 // A world is everything around the state: the store, the processes, the clock.
 type world struct {
 	t     *testing.T
