@@ -33,6 +33,9 @@ func (s *state) refresh(keys []placement.Slot) {
 			s.settle(sl)
 			continue
 		}
+		if sl.asleep && in.Entry.IdleTimeout == 0 { // its timeout was removed: "start" decides again
+			sl.asleep, sl.called = false, false
+		}
 		if leased && !sl.leased {
 			sl.leased, sl.lastUse = true, s.now
 		}

@@ -38,8 +38,10 @@ func TestSimulation(t *testing.T) {
 
 // Rare histories that the default run does not reach.
 func TestRareHistories(t *testing.T) {
-	// An edit adds ${workspaceFolder} to an entry that runs away from its location.
-	for _, seed := range []uint64{1040, 8507} {
+	for _, seed := range []uint64{
+		1040, 8507, // an edit adds ${workspaceFolder} to an entry that runs away from its location
+		6682, 10927, // an edit removes the idleTimeout that had stopped an instance
+	} {
 		newWorld(t, seed).live()
 	}
 }
