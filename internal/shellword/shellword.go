@@ -13,5 +13,8 @@ func Quote(s string) string {
 	if plain.MatchString(s) {
 		return s
 	}
-	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
+	return SingleQuote(s)
 }
+
+// SingleQuote is like [Quote], but quotes a plain word too.
+func SingleQuote(s string) string { return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'" }

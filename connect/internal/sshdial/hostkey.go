@@ -13,6 +13,8 @@ import (
 
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/crypto/ssh/knownhosts"
+
+	"github.com/mcplace/mcplace/internal/shellword"
 )
 
 // keyAlgorithms are in OpenSSH's order, so that both are shown the same fingerprint.
@@ -89,11 +91,11 @@ func (h *hostKeys) verify(key ssh.PublicKey) error {
 	if file == os.DevNull {
 		return fmt.Errorf(`the host key of %s is unknown (%s), and UserKnownHostsFile is %s: name a file in "knownHosts"`, host, shown, file)
 	}
-	add := fmt.Sprintf("echo %s >> %s", quote(knownhosts.Line([]string{h.name}, key)), quote(file))
+	add := fmt.Sprintf("echo %s >> %s", shellword.SingleQuote(knownhosts.Line([]string{h.name}, key)), shellword.SingleQuote(file))
 	if data, _ := os.ReadFile(file); len(data) > 0 && data[len(data)-1] != '\n' {
-		add = "echo >> " + quote(file) + " && " + add
+		add = "echo >> " + shellword.SingleQuote(file) + " && " + add
 	} else if _, err := os.Stat(filepath.Dir(file)); err != nil {
-		add = "mkdir -p " + quote(filepath.Dir(file)) + " && " + add
+		add = "mkdir -p " + shellword.SingleQuote(filepath.Dir(file)) + " && " + add
 	}
 	old := slices.DeleteFunc(refusal.Want, isAuthority)
 	if len(old) == 0 {
@@ -101,8 +103,5 @@ func (h *hostKeys) verify(key ssh.PublicKey) error {
 	}
 	return fmt.Errorf("the host key of %s has changed: it is %s, and %s:%d has another. Someone may be intercepting the connection. "+
 		"Have a person check that fingerprint, and then run: ssh-keygen -R %s -f %s && %s",
-		host, shown, old[0].Filename, old[0].Line, quote(host), quote(old[0].Filename), add)
+		host, shown, old[0].Filename, old[0].Line, shellword.SingleQuote(host), shellword.SingleQuote(old[0].Filename), add)
 }
-
-// quote makes s one word of a command that a person may paste.
-func quote(s string) string { return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'" }

@@ -13,6 +13,8 @@ import (
 
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/crypto/ssh/agent"
+
+	"github.com/mcplace/mcplace/internal/shellword"
 )
 
 // Login runs the handshake on conn, and closes conn if that fails or ctx ends
@@ -134,7 +136,7 @@ func (k *keyring) addFile(file string, held []ssh.Signer, mustExist bool) {
 		case i >= 0:
 			signer = held[i]
 		case isLocked:
-			k.problems = append(k.problems, fmt.Sprintf("the key %s needs a passphrase: add it to the agent with ssh-add %s, and start mcplace with SSH_AUTH_SOCK set", file, quote(file)))
+			k.problems = append(k.problems, fmt.Sprintf("the key %s needs a passphrase: add it to the agent with ssh-add %s, and start mcplace with SSH_AUTH_SOCK set", file, shellword.SingleQuote(file)))
 			return
 		case mustExist || !errors.Is(err, fs.ErrNotExist):
 			k.problems = append(k.problems, fmt.Sprintf("the key %s cannot be used (%v)", file, err))
