@@ -57,7 +57,7 @@ func (a *Adapter) Tools() []Tool {
 // ToolsOf is [Adapter.Tools] for the servers that are wanted, and does not look
 // at the tools of the others. Server and approval are as in [Tool].
 func (a *Adapter) ToolsOf(wanted func(server string, approval config.Approval) bool) []Tool {
-	cfg, _ := a.loop.Config()
+	cfg := a.loop.OwnerConfig()
 	var all []Tool
 	for verdict := range a.approvals.Verdicts(cfg, wanted) {
 		all = append(all, newTool(verdict))

@@ -8,7 +8,8 @@ import (
 	"strings"
 )
 
-const maxListed = 20
+// MaxListed is the most names that an error gives.
+const MaxListed = 20
 
 // The two ways in which a look-up fails.
 var (
@@ -27,6 +28,15 @@ func Unknown(what, name string, known []string) error {
 	return fmt.Errorf("%w %s %q: the candidates are %s", ErrUnknown, what, name, list(known))
 }
 
+// UnknownAmong is [Unknown] for a caller that has fetched only the first [MaxListed] of total names.
+func UnknownAmong(what, name string, first []string, total int) error {
+	err := Unknown(what, name, first)
+	if total <= len(first) {
+		return err
+	}
+	return fmt.Errorf("%w and %d more", err, total-len(first))
+}
+
 // Ambiguous returns the error for a name that fits several candidates.
 func Ambiguous(what, name string, candidates []string) error {
 	return fmt.Errorf("%w %s %q: name one of %s", ErrAmbiguous, what, name, list(candidates))
@@ -34,8 +44,8 @@ func Ambiguous(what, name string, candidates []string) error {
 
 func list(names []string) string {
 	names = slices.Compact(slices.Sorted(slices.Values(names)))
-	if len(names) > maxListed {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:maxListed], ", "), len(names)-maxListed)
+	if len(names) > MaxListed {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:MaxListed], ", "), len(names)-MaxListed)
 	}
 	return strings.Join(names, ", ")
 }

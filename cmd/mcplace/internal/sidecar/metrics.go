@@ -108,16 +108,17 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	for labels, n := range counts {
 		gauge(instancesDesc, n, labels.server, labels.state)
 	}
-	addedOnline := map[bool]int{}
-	for _, env := range s.loop.Envs() {
-		if s.added.InFile(env.Env.Name) {
-			gauge(onlineDesc, boolToInt(env.Err == nil), env.Env.Name)
-		} else {
-			addedOnline[env.Err == nil]++
-		}
+	file, added := s.added.Sources()
+	for _, env := range file {
+		st, _ := s.loop.Env(env.Name)
+		gauge(onlineDesc, boolToInt(st.Err == nil), env.Name)
 	}
-	gauge(addedDesc, addedOnline[true], "online")
-	gauge(addedDesc, addedOnline[false], "offline")
+	addedOffline := 0
+	for _, name := range s.loop.OfflineEnvs() {
+		addedOffline += boolToInt(s.added.Has(name))
+	}
+	gauge(addedDesc, max(added-addedOffline, 0), "online") // one may have come meanwhile
+	gauge(addedDesc, addedOffline, "offline")
 	problems := 0
 	for _, p := range s.problems() {
 		problems += boolToInt(p.Severity == config.SeverityError)

@@ -36,13 +36,16 @@ type Registry struct {
 	// that it hears of changes in order. The fleet's locks and mu come under it.
 	changeMu sync.Mutex
 
-	// mu guards the maps. No other lock is taken under it.
+	// mu guards the rest. No other lock is taken under it.
 	mu    sync.Mutex
 	file  map[string]bool // the names in envs.json
 	added map[string]*entry
 	// unreadable has the stored values that are left out, and why.
 	unreadable map[string]error
-	inForce    index
+	fileEnvs   config.Envs
+	// inForce and lists have the same environments.
+	inForce index
+	lists   lists
 }
 
 // Open reads the stored environments. file is envs.json as it is now.
@@ -51,7 +54,7 @@ func Open(ctx context.Context, store Store, file config.Envs, log *slog.Logger) 
 	if err != nil {
 		return nil, fmt.Errorf("reading the added environments: %w", err)
 	}
-	r := &Registry{store: store, log: log, added: map[string]*entry{}, unreadable: map[string]error{}, inForce: index{}}
+	r := &Registry{store: store, log: log, added: map[string]*entry{}, unreadable: map[string]error{}, inForce: index{}, lists: newLists()}
 	for name, value := range values {
 		r.record(name, value)
 	}
@@ -97,16 +100,23 @@ func (r *Registry) setFile(file config.Envs) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.file = make(map[string]bool, len(file))
+	r.fileEnvs = file
 	r.inForce = index{}
+	r.lists = newLists()
 	for i := range file {
 		r.file[file[i].Name] = true
-		r.inForce.add(&file[i])
+		r.enforceLocked(Row{Key: fileKey(i), Env: &file[i]})
 	}
 	for name, e := range r.added {
 		if !r.file[name] {
-			r.inForce.add(&e.env)
+			r.enforceLocked(Row{Key: e.key(), Env: &e.env})
 		}
 	}
+}
+
+func (r *Registry) enforceLocked(row Row) {
+	r.inForce.add(row.Env)
+	r.lists.add(row)
 }
 
 // Apply puts what the store has for a name in force. A nil value stands for none.
@@ -152,6 +162,7 @@ func (r *Registry) record(name string, value []byte) (e *entry, inFile bool) {
 	defer r.mu.Unlock()
 	if old := r.added[name]; old != nil {
 		r.inForce.remove(&old.env)
+		r.lists.remove(&old.env)
 	}
 	delete(r.added, name)
 	delete(r.unreadable, name)
@@ -162,7 +173,7 @@ func (r *Registry) record(name string, value []byte) (e *entry, inFile bool) {
 		r.added[name] = e
 	}
 	if e != nil && !r.file[name] {
-		r.inForce.add(&e.env)
+		r.enforceLocked(Row{Key: e.key(), Env: &e.env})
 	}
 	return e, r.file[name]
 }

@@ -59,7 +59,7 @@ func (n *Node) applyStops(old, v *view) {
 		}
 	}
 	// A program's is given again, since a retry that went by an older view may have lifted it.
-	cfg, _ := n.local.Loop.Config()
+	cfg := n.local.Loop.OwnerConfig()
 	for server := range cfg.Servers {
 		if slot := slotOf(server); v.stopped(slot) {
 			n.local.Loop.Stop(slot, reconcile.Drain)
@@ -71,7 +71,7 @@ func (n *Node) applyStops(old, v *view) {
 // chance: all of them in a new term, and otherwise those whose owner has changed.
 func (n *Node) retryPrograms(old, v *view, newTerm bool) {
 	loop := n.local.Loop
-	cfg, _ := loop.Config()
+	cfg := loop.OwnerConfig()
 	for server, entry := range cfg.Servers {
 		slot := slotOf(server)
 		if !clusterWide(entry) || v.stopped(slot) {

@@ -39,7 +39,7 @@ func isCounted(f api.InstanceFilter, in api.Instance) bool {
 
 // instancePart returns this node's part of a list.
 func (n *Node) instancePart(ctx context.Context, f api.InstanceFilter) (part instancePart, err error) {
-	cfg, _ := n.local.Loop.Config()
+	cfg := n.local.Loop.OwnerConfig()
 	inPrograms := map[string]bool{} // by server
 	var counted []api.Instance      // the programs that this node's own list counts
 	for server, entry := range cfg.Servers {

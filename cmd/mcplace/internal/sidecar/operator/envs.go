@@ -3,10 +3,10 @@ package operator
 import (
 	"context"
 	"fmt"
-	"strconv"
 	"strings"
 
 	"github.com/mcplace/mcplace/cmd/mcplace/internal/api"
+	"github.com/mcplace/mcplace/cmd/mcplace/internal/sidecar/addedenvs"
 	"github.com/mcplace/mcplace/cmd/mcplace/internal/sidecar/search"
 	"github.com/mcplace/mcplace/internal/text/lookup"
 	"github.com/mcplace/mcplace/internal/text/redact"
@@ -23,51 +23,20 @@ func (o *Operator) Envs(_ context.Context, f api.EnvFilter) (api.EnvList, error)
 	if err != nil {
 		return api.EnvList{}, err
 	}
-	first := 0
-	if last, err := strconv.Atoi(after); err == nil {
-		first = last + 1
+	filter := addedenvs.Filter{Label: f.Label, Search: search.For(f.Search), OnlyNames: f.State == "offline"}
+	if f.State != "" {
+		filter.Names = o.Loop.OfflineEnvs()
 	}
-	_, fleet := o.Loop.Config()
-	all := fleet.Envs
-	var positions []int
-	total := 0
-	text := search.For(f.Search)
-	if f.State == "" && f.Label == "" && text.Empty() { // then a page costs no more than its rows
-		total = len(all)
-		for i := max(first, 0); i < len(all) && len(positions) <= limit; i++ {
-			positions = append(positions, i)
-		}
-	} else {
-		for i, env := range all {
-			if !text.In(env.Name, env.ID) || !matchesLabel(f.Label, env.Labels) || !matches(f.State, envState(o.envStatus(env))) {
-				continue
-			}
-			total++
-			if i >= first && len(positions) <= limit {
-				positions = append(positions, i)
-			}
-		}
-	}
-	// The key is text that sorts like the number.
-	positions, page := cut(positions, total, func(i int) string { return fmt.Sprintf("%06d", i) }, f.Paging)
+	rows, total := o.Added.List(filter, after, limit+1)
+	rows, page := cut(rows, total, func(row addedenvs.Row) string { return row.Key }, f.Paging)
 	items := []api.Env{}
-	for _, i := range positions {
-		items = append(items, o.describeEnv(o.envStatus(all[i])))
+	for _, row := range rows {
+		st := o.envStatus(*row.Env)
+		if matches(f.State, envState(st)) { // or else it has changed this very moment
+			items = append(items, o.describeEnv(st))
+		}
 	}
 	return api.EnvList{Envs: items, Page: page}, nil
-}
-
-// matchesLabel reports whether a filter is absent, or is the KEY or KEY=VALUE of one of labels.
-func matchesLabel(filter string, labels map[string]string) bool {
-	if filter == "" {
-		return true
-	}
-	key, want, withValue := strings.Cut(filter, "=")
-	value, ok := labels[key]
-	if withValue {
-		return ok && value == want
-	}
-	return ok
 }
 
 // Env returns one environment.
@@ -84,23 +53,22 @@ func (o *Operator) findEnv(nameOrID string) (reconcile.EnvStatus, error) {
 	if st, ok := o.Loop.Env(nameOrID); ok {
 		return st, nil
 	}
-	_, fleet := o.Loop.Config()
-	var found config.Env
-	var all, matched []string
-	for _, env := range fleet.Envs {
-		all = append(all, env.Name)
-		if env.ID != "" && env.ID == nameOrID {
-			found = env
-			matched = append(matched, env.Name)
+	found := o.Added.Find(nameOrID)
+	var names []string
+	switch len(found) {
+	case 0:
+		rows, total := o.Added.List(addedenvs.Filter{}, "", lookup.MaxListed)
+		for _, row := range rows {
+			names = append(names, row.Env.Name)
 		}
+		return reconcile.EnvStatus{}, lookup.UnknownAmong("environment", nameOrID, names, total)
+	case 1:
+		return o.envStatus(found[0]), nil
 	}
-	if len(matched) == 0 {
-		return reconcile.EnvStatus{}, lookup.Unknown("environment", nameOrID, all)
+	for _, env := range found {
+		names = append(names, env.Name)
 	}
-	if len(matched) > 1 {
-		return reconcile.EnvStatus{}, lookup.Ambiguous("environment", nameOrID, matched)
-	}
-	return o.envStatus(found), nil
+	return reconcile.EnvStatus{}, lookup.Ambiguous("environment", nameOrID, names)
 }
 
 // envStatus returns that of an environment which the fleet had a moment ago.

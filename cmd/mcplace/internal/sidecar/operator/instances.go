@@ -78,9 +78,8 @@ func (o *Operator) Instance(_ context.Context, ref api.Ref) (api.InstanceDetail,
 	detail := api.InstanceDetail{Instance: o.Summary(st), Spec: st.Instance}
 	if _, unplaced := st.Instance.Connect.(*placement.Unplaced); unplaced {
 		// What a call is told leaves a large fleet out. The operator gets all of it.
-		all := o.Loop.Placement().Instances
-		if i := slices.IndexFunc(all, func(in placement.Instance) bool { return in.ID == st.Instance.ID }); i >= 0 {
-			detail.Spec = all[i]
+		if in, ok := o.Loop.Unabridged(st.Instance.Slot); ok && in.ID == st.Instance.ID {
+			detail.Spec = in
 		}
 	}
 	o.addSessions(&detail.Instance, api.MaxLimit)

@@ -28,7 +28,7 @@ type Operator struct {
 	Adapter   *mcpadapter.Adapter
 	// Stops keeps the slots that an operator has stopped.
 	Stops mcpadapter.Storage
-	// Added has those of the loop's environments that are not in envs.json.
+	// Added has the loop's environments, and knows which are not in envs.json.
 	Added *addedenvs.Registry
 	// History has the calls of this node's sessions.
 	History *history.Recorder

@@ -42,6 +42,6 @@ func (o *Operator) Plan(_ context.Context, p api.Proposal) (api.Plan, error) {
 
 // Explain says why a server or an instance runs where it does, or does not.
 func (o *Operator) Explain(_ context.Context, ref api.Ref) (placement.Explanation, error) {
-	cfg, _ := o.Loop.Config()
+	cfg := o.Loop.OwnerConfig()
 	return placement.Explain(cfg, o.Loop.Placement(), ref.Instance)
 }

@@ -54,7 +54,8 @@ func (o *Operator) ProjectFiles(ctx context.Context, ref api.ProjectRef) (api.Pr
 // known to be offline is refused, so that those who poll do not dial it.
 func (o *Operator) onlineRoute(nameOrID string) (config.Route, error) {
 	st, err := o.findEnv(nameOrID)
-	if errors.Is(err, lookup.ErrUnknown) && len(o.Loop.Envs()) > maxCandidates {
+	file, added := o.Added.Sources()
+	if errors.Is(err, lookup.ErrUnknown) && len(file)+added > maxCandidates {
 		return nil, fmt.Errorf("%w environment %q", lookup.ErrUnknown, nameOrID)
 	}
 	if err != nil {
@@ -63,6 +64,5 @@ func (o *Operator) onlineRoute(nameOrID string) (config.Route, error) {
 	if st.Err != nil {
 		return nil, fmt.Errorf(`environment %q is offline (see "mcplace envs test"): %w`, st.Env.Name, st.Err)
 	}
-	_, fleet := o.Loop.Config()
-	return fleet.Envs.Route(st.Env)
+	return o.Added.Route(st.Env)
 }

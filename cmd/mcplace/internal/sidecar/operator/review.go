@@ -45,7 +45,7 @@ func urgencyKey(t mcpadapter.Tool) string {
 // serverExists returns the test of whether a [mcpadapter.Tool]'s server is in
 // the config, or in the project of a live session.
 func (o *Operator) serverExists() func(server string) bool {
-	cfg, _ := o.Loop.Config()
+	cfg := o.Loop.OwnerConfig()
 	var unread []string // the names of projects' servers whose instances are not in live yet
 	for group := range o.Inventory.Groups() {
 		if group.Source == placement.SourceProject && !slices.Contains(unread, group.Server) {

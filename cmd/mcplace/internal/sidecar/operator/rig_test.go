@@ -60,6 +60,11 @@ func program(extra string) string { return testserver.JSON(testserver.Options{},
 func newRig(t *testing.T, entries servers) *rig {
 	t.Helper()
 	t.Parallel()
+	return newSerialRig(t, entries)
+}
+
+func newSerialRig(t *testing.T, entries servers) *rig {
+	t.Helper()
 	r := &rig{t: t, ctx: t.Context(), dir: t.TempDir()}
 	r.db = must(statedb.Open(r.path("state.db")))
 	t.Cleanup(func() { _ = r.db.Close() })

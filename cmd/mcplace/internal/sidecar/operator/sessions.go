@@ -3,7 +3,6 @@ package operator
 import (
 	"context"
 	"maps"
-	"math"
 	"slices"
 
 	"github.com/mcplace/mcplace/cmd/mcplace/internal/api"
@@ -38,8 +37,8 @@ func sessionKey(s api.Session) string { return s.Session }
 func (o *Operator) Session(ctx context.Context, ref api.SessionRef) (api.SessionDetail, error) {
 	s, ok := o.Loop.Session(ref.Session)
 	if !ok {
-		names, _ := o.Inventory.Sessions(lease.Location{}, "", math.MaxInt)
-		return api.SessionDetail{}, lookup.Unknown("session", ref.Session, names)
+		names, total := o.Inventory.Sessions(lease.Location{}, "", lookup.MaxListed)
+		return api.SessionDetail{}, lookup.UnknownAmong("session", ref.Session, names, total)
 	}
 	placed, _ := o.Loop.PlacementOf(s)
 	detail := api.SessionDetail{
@@ -80,7 +79,7 @@ func (o *Operator) sessionSummary(s lease.Session) api.Session {
 		}
 	}
 	if s.Profile != "" {
-		cfg, _ := o.Loop.Config()
+		cfg := o.Loop.OwnerConfig()
 		profile := cfg.Profiles[s.Profile]
 		summary.ReadOnly = summary.ReadOnly || profile.ReadOnly
 		summary.ToolSearch = summary.ToolSearch || profile.ToolSearch

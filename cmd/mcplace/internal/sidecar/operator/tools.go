@@ -20,7 +20,7 @@ func (o *Operator) Tools(_ context.Context, f api.ToolFilter) (api.ToolList, err
 	if err != nil {
 		return api.ToolList{}, err
 	}
-	cfg, _ := o.Loop.Config()
+	cfg := o.Loop.OwnerConfig()
 	costs := listCosts(cfg, all)
 	all = slices.DeleteFunc(all, func(t mcpadapter.Tool) bool {
 		toReview := t.Changed && t.State != mcpadapter.ToolWithdrawn
