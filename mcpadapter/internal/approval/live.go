@@ -59,22 +59,28 @@ func (s *Store) removeLocked(key string, slot placement.Slot) {
 	}
 }
 
+// distinctListings returns the earliest of each list that a server's instances have, the earliest first.
+func (s *Store) distinctListings(key string) []listing {
+	earliest := map[*catalog.Item]listing{} // equal lists share their items, so the first stands for its list
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, l := range s.live[key] {
+		if len(l.tools) == 0 {
+			continue
+		}
+		if other, known := earliest[l.tools[0]]; !known || l.seen.Before(other.seen) {
+			earliest[l.tools[0]] = l
+		}
+	}
+	return slices.SortedFunc(maps.Values(earliest), compareSeen)
+}
+
 // liveVersions returns the distinct versions that a server's instances list, by
 // tool. Each has the earliest time at which it was seen, and the earliest is first.
 func (s *Store) liveVersions(key string) map[string][]Version {
-	s.mu.Lock()
-	listings := slices.Collect(maps.Values(s.live[key]))
-	s.mu.Unlock()
-	slices.SortFunc(listings, compareSeen)
-
-	known := map[string]bool{}          // by fingerprint
-	visited := map[*catalog.Item]bool{} // equal lists share their items, so the first stands for its list
+	known := map[string]bool{} // by fingerprint
 	live := map[string][]Version{}
-	for _, l := range listings {
-		if len(l.tools) == 0 || visited[l.tools[0]] {
-			continue
-		}
-		visited[l.tools[0]] = true
+	for _, l := range s.distinctListings(key) {
 		for _, tool := range l.tools {
 			if known[tool.Fingerprint] {
 				continue
