@@ -35,6 +35,10 @@ func (a *Adapter) openStores(ctx context.Context) error {
 		Session:   a.loop.Session,
 		Recorded:  approvals.Has,
 		Personal:  a.loop.Personal,
+		HasEnv: func(name string) bool {
+			_, known := a.loop.Env(name)
+			return known
+		},
 	})
 	return nil
 }

@@ -45,6 +45,8 @@ type Options struct {
 	Recorded func(*placement.Instance) bool
 	// Personal reports whether an instance may be given a login of its session's own.
 	Personal func(placement.Instance) bool
+	// HasEnv reports whether the fleet has an environment of this name.
+	HasEnv func(name string) bool
 }
 
 // A Cache holds the last catalog of each slot, and for each server a record of
@@ -227,7 +229,7 @@ func (c *Cache) Put(in *placement.Instance, last *LastCatalog) {
 		defer c.release(entry)
 		// A shutdown lets this finish, so that a short run is enough for the next.
 		c.update(context.WithoutCancel(ctx), entry, &reporter)
-		c.save(context.WithoutCancel(ctx), entry)
+		c.save(context.WithoutCancel(ctx), entry, keeperOf(&reporter))
 		c.pruneIfGrown(ctx)
 	})
 }

@@ -46,6 +46,7 @@ func newFixture(t *testing.T, bucket storage.Bucket) *fixture {
 		Session:   func(name string) (lease.Session, bool) { return f.session, name != "" && !f.ended },
 		Recorded:  func(*placement.Instance) bool { return f.recorded },
 		Personal:  func(placement.Instance) bool { return false },
+		HasEnv:    func(name string) bool { return !strings.HasPrefix(name, "removed") },
 	})
 	return f
 }

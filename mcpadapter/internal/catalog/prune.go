@@ -6,14 +6,40 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/mcplace/mcplace/lease"
+	"github.com/mcplace/mcplace/placement"
 )
 
-// maxGrowth is by how much storage may outgrow its bounds before it is pruned.
-const maxGrowth = maxTotalBytes / 4
+const (
+	// maxGrowth is by how much storage may outgrow its bounds before it is pruned.
+	maxGrowth = maxTotalBytes / 4
+	// maxOfRemovedEnvs is how many records stay whose environment has gone, in case it comes back.
+	maxOfRemovedEnvs = 64
+)
+
+// A keeper says for whose sake a stored record is kept.
+type keeper struct {
+	// Owner is true for a server of the owner's. Its record is seldom written, and yet serves every location.
+	Owner bool `json:"owner,omitempty"`
+	// Env is where a project's server ran, unless that is the host.
+	Env string `json:"env,omitempty"`
+}
+
+func keeperOf(in *placement.Instance) keeper {
+	switch {
+	case in.Source != placement.SourceProject:
+		return keeper{Owner: true}
+	case in.RunsOn == lease.Host:
+		return keeper{}
+	}
+	return keeper{Env: in.RunsOn}
+}
 
 // A summary is what Prune needs of a stored record. Only the day is read of
 // every format, so a recent value of a newer one stays.
 type summary struct {
+	keeper
 	key      string
 	day      time.Time // zero for a value that does not parse
 	contents []string  // the keys that its contents have, if they are stored by themselves
@@ -25,8 +51,12 @@ func summarize(key string, data []byte) summary {
 		return summary{key: key}
 	}
 	s := summary{key: key, day: head.Day}
-	var body struct{ Listings []struct{ Parts digests } }
+	var body struct {
+		keeper
+		Listings []struct{ Parts digests }
+	}
 	_ = json.Unmarshal(data, &body) // another format has none
+	s.keeper = body.keeper
 	for _, l := range body.Listings {
 		for _, id := range l.Parts {
 			s.contents = append(s.contents, contentKeyOf(id))
@@ -35,6 +65,17 @@ func summarize(key string, data []byte) summary {
 	slices.Sort(s.contents)
 	s.contents = slices.Compact(s.contents)
 	return s
+}
+
+// byWorth puts the owner's servers before the projects', and then the latest first.
+func byWorth(x, y summary) int {
+	switch {
+	case x.Owner == y.Owner:
+		return y.day.Compare(x.day)
+	case x.Owner:
+		return -1
+	}
+	return 1
 }
 
 // pruneIfGrown prunes once for each maxGrowth, however many call it.
@@ -49,8 +90,9 @@ func (c *Cache) pruneIfGrown(ctx context.Context) {
 }
 
 // Prune drops from storage the catalogs of servers that have not run for long,
-// those that do not parse, and the oldest beyond the bounds. One that cannot be
-// dropped only stays. The Cache calls it by itself as storage grows.
+// those that do not parse, most of those on removed environments, and the least
+// worth beyond the bounds. One that cannot be dropped only stays.
+// The Cache calls it by itself as storage grows.
 func (c *Cache) Prune(ctx context.Context) {
 	if c.opts.Storage == nil {
 		return
@@ -67,15 +109,26 @@ func (c *Cache) Prune(ctx context.Context) {
 			records = append(records, summarize(key, data))
 		}
 	}
-	slices.SortFunc(records, func(x, y summary) int { return y.day.Compare(x.day) })
+	slices.SortFunc(records, byWorth)
 
+	count := 0
 	total := 0
-	for i, r := range records {
+	ofRemovedEnvs := 0
+	for _, r := range records {
+		removed := r.Env != "" && !c.opts.HasEnv(r.Env)
+		if removed {
+			ofRemovedEnvs++
+		}
+		if expired(r.day) || removed && ofRemovedEnvs > maxOfRemovedEnvs {
+			c.dropRecord(ctx, r)
+			continue
+		}
+		count++
 		total += len(all[r.key])
 		for _, key := range r.contents {
 			total += unused[key]
 		}
-		if expired(r.day) || i >= maxRecords || total > maxTotalBytes {
+		if count > maxRecords || total > maxTotalBytes {
 			c.dropRecord(ctx, r)
 			continue
 		}

@@ -82,6 +82,49 @@ func TestStorageIsPrunedAsItGrows(t *testing.T) {
 	})
 }
 
+func TestWorktreesDoNotPushAnOwnersServerOutOfStorage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t, new(storage.Memory))
+		f.learn("t", "/a")
+		f.flush()
+		<-time.After(time.Minute)
+		for n := range 1024 {
+			f.visit(n, "u")
+		}
+		f.Prune(t.Context())
+		f.restart().want(f.at("/a"), "t")
+	})
+}
+
+func TestOnlyTheLastRemovedEnvironmentsKeepTheirCatalogs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t, new(storage.Memory))
+		on := func(env string) *placement.Instance {
+			in := f.at(env + ":/w")
+			in.Source = placement.SourceProject
+			return in
+		}
+		envs := []string{"host", "box"}
+		for n := range 300 {
+			envs = append(envs, fmt.Sprint("removed", n))
+		}
+		for _, env := range envs {
+			f.observe(on(env), says(long[:600]+env))
+			f.flush()
+			<-time.After(time.Second)
+		}
+		f.Prune(t.Context())
+		records, _ := f.storedSize(`"s@`)
+		contents, _ := f.storedSize("content ")
+		if records != 2+64 || contents != records {
+			t.Errorf("storage has %d records and %d contents", records, contents)
+		}
+		for _, env := range []string{"host", "box", "removed236", "removed299"} {
+			f.restart().want(on(env), long[:600]+env)
+		}
+	})
+}
+
 func TestALostOrDamagedContentIsLearnedAgain(t *testing.T) {
 	for _, value := range [][]byte{nil, []byte("{"), []byte(`{"items":[{"name":"other"}]}`)} {
 		f := newFixture(t, new(storage.Memory))

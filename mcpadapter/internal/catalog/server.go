@@ -161,7 +161,7 @@ func (c *Cache) applyQueue(ctx context.Context, entry *serverEntry, in *placemen
 
 // save writes a held entry's record until it has written the latest, unless
 // another goroutine does. So a burst of listings takes few writes.
-func (c *Cache) save(ctx context.Context, entry *serverEntry) {
+func (c *Cache) save(ctx context.Context, entry *serverEntry, k keeper) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.opts.Storage == nil || entry.saving {
@@ -172,7 +172,7 @@ func (c *Cache) save(ctx context.Context, entry *serverEntry) {
 		entry.unsaved = false
 		latest := entry.record
 		c.mu.Unlock()
-		if err := c.write(ctx, entry.key, latest); err != nil {
+		if err := c.write(ctx, entry.key, k, latest); err != nil {
 			c.opts.Logger.Warn("a catalog could not be cached", "server", entry.key, "error", err)
 		}
 		c.mu.Lock()

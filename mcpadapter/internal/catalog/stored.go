@@ -26,6 +26,7 @@ const (
 type storedRecord struct {
 	Version int       `json:"version"`
 	Day     time.Time `json:"day"` // when it was written; every version has it, for Prune
+	keeper
 	record
 }
 
@@ -131,10 +132,10 @@ func (c *Cache) readVersion1(ctx context.Context, key string, in *placement.Inst
 }
 
 // write stores a record, and before it those of its contents that storage lacks.
-func (c *Cache) write(ctx context.Context, key string, r *record) error {
+func (c *Cache) write(ctx context.Context, key string, k keeper, r *record) error {
 	c.storageMu.RLock()
 	defer c.storageMu.RUnlock()
-	stored := storedRecord{Version: storedVersion, Day: time.Now().UTC().Truncate(time.Second), record: *r}
+	stored := storedRecord{Version: storedVersion, Day: time.Now().UTC().Truncate(time.Second), keeper: k, record: *r}
 	stored.Contents = map[placement.ID]*content{}
 	for id, part := range r.Contents {
 		switch {

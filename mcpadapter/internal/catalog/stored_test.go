@@ -26,7 +26,7 @@ func (f *fixture) stored(key string) string {
 }
 
 func TestStoredForm(t *testing.T) {
-	const want = `{"version":2,"day":"2000-01-01T00:00:00Z",` +
+	const want = `{"version":2,"day":"2000-01-01T00:00:00Z","owner":true,` +
 		`"listings":[{"entry":"eb1c77db9c086aa51c47460197c6960d","definition":"0f7521e35874f45a46149f1f4b0aafe7",` +
 		`"place":"d26d8ef2a0519f86bcf9cef053b57cb3","repository":"a","day":"2000-01-01T00:00:00Z",` +
 		`"parts":["6863c33228f884d730818141c732a335","866a24bb6fcef8eb915be3dd37594059",` +
@@ -41,6 +41,9 @@ func TestStoredForm(t *testing.T) {
 		if got := f.stored(recordKey); got != want {
 			t.Errorf("stored %s\nwant   %s", got, want)
 		}
+
+		f.store(recordKey, strings.Replace(want, `"owner":true,`, "", 1))
+		f.restart().want(f.at("/w/a"), "t p r m <b>")
 
 		unrecorded := f.restart()
 		unrecorded.recorded = false
