@@ -96,12 +96,12 @@ func (b bucket) all(ctx context.Context) (map[string][]byte, int64, error) {
 	return all, revision, nil
 }
 
-// list reads all keys in pages, at one revision, which it returns. Zero asks for the latest.
-func (b bucket) list(ctx context.Context, revision int64) ([]*mvccpb.KeyValue, int64, error) {
+// list reads all keys that pass the filters in pages, at one revision, which it returns. Zero asks for the latest.
+func (b bucket) list(ctx context.Context, revision int64, filters ...clientv3.OpOption) ([]*mvccpb.KeyValue, int64, error) {
 	var kvs []*mvccpb.KeyValue
 	from := b.prefix
 	for {
-		page, err := b.page(ctx, from, revision)
+		page, err := b.page(ctx, from, revision, filters)
 		if err != nil {
 			return nil, 0, unreachable(err)
 		}
@@ -116,11 +116,12 @@ func (b bucket) list(ctx context.Context, revision int64) ([]*mvccpb.KeyValue, i
 	}
 }
 
-func (b bucket) page(ctx context.Context, from string, revision int64) (*clientv3.GetResponse, error) {
+func (b bucket) page(ctx context.Context, from string, revision int64, filters []clientv3.OpOption) (*clientv3.GetResponse, error) {
 	ctx, cancel := withEtcdTimeout(ctx)
 	defer cancel()
 	end := clientv3.GetPrefixRangeEnd(b.prefix)
-	return b.kv.Get(ctx, from, clientv3.WithRange(end), clientv3.WithRev(revision), clientv3.WithLimit(pageSize))
+	opts := []clientv3.OpOption{clientv3.WithRange(end), clientv3.WithRev(revision), clientv3.WithLimit(pageSize)}
+	return b.kv.Get(ctx, from, append(opts, filters...)...)
 }
 
 func (b bucket) keyOf(kv *mvccpb.KeyValue) string {

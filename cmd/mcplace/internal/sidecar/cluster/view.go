@@ -8,7 +8,6 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/mcplace/mcplace/cmd/mcplace/internal/sidecar/operator"
 	"github.com/mcplace/mcplace/internal/backoff"
 	"github.com/mcplace/mcplace/internal/notify"
 	"github.com/mcplace/mcplace/placement"
@@ -25,7 +24,8 @@ type view struct {
 	nodes    map[string]*peer
 	owners   map[string]owner // by server
 	// stops has the revision that wrote each.
-	stops map[placement.Slot]int64
+	stops     map[placement.Slot]int64
+	stopsRead reading
 }
 
 // A viewVersion stands for the content of a view.
@@ -107,10 +107,9 @@ func (n *Node) refresh(ctx context.Context) (*view, error) {
 	if err != nil {
 		return nil, err
 	}
-	v := &view{revision: revision, version: version, owners: n.readOwners(lists[1]), stops: old.stops}
+	v := &view{revision: revision, version: version, owners: n.readOwners(lists[1]), stops: old.stops, stopsRead: old.stopsRead}
 	if version.stops != old.version.stops {
-		v.stops, err = n.readStops(ctx, revision, old)
-		if err != nil {
+		if err := n.readStops(ctx, v, old); err != nil {
 			return nil, err
 		}
 	}
@@ -151,24 +150,6 @@ func (n *Node) readOwners(r *pb.RangeResponse) map[string]owner {
 		owners[strings.TrimPrefix(string(kv.Key), n.root+ownersDir)] = o
 	}
 	return owners
-}
-
-// readStops reads the operator's stops at a revision. If one cannot be decoded, it returns those of old.
-func (n *Node) readStops(ctx context.Context, revision int64, old *view) (map[placement.Slot]int64, error) {
-	kvs, _, err := bucket{n.etcd, n.root + stopsDir}.list(ctx, revision)
-	if err != nil {
-		return nil, err
-	}
-	stops := make(map[placement.Slot]int64, len(kvs))
-	for _, kv := range kvs {
-		slots, err := operator.DecodeStops(map[string][]byte{string(kv.Key): kv.Value})
-		if err != nil {
-			n.log.Error("the operator's stops cannot be read; the known ones stand", "error", err)
-			return old.stops, nil
-		}
-		stops[slots[0]] = kv.ModRevision
-	}
-	return stops, nil
 }
 
 // peer returns a live node, or nil. It asks etcd before it calls one dead.
