@@ -220,18 +220,6 @@ func (r *relay) restoreSettings(l *link, s sessionState) {
 	<-restored.Done()
 }
 
-// resubscribe repeats a subscription, and tells the client that it may have missed an update.
-func (r *relay) resubscribe(l *link, uri string, params wire.Object) {
-	_, err := r.request(l.ctx, l, "resources/subscribe", params)
-	if err != nil {
-		if l.ctx.Err() == nil {
-			r.warn("cannot subscribe to %s again: %v", uri, err)
-		}
-		return
-	}
-	r.write(notification("notifications/resources/updated", wire.Object{}.Add("uri", wire.Quote(uri))))
-}
-
 // request sends a legacy request of the relay's own, which must succeed.
 func (r *relay) request(ctx context.Context, l *link, method string, params wire.Object) (reply, error) {
 	id := wire.Quote("mcplace " + method + " " + params.Text("uri"))

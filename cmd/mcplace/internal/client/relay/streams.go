@@ -2,7 +2,6 @@ package relay
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"net/http"
 	"slices"
@@ -87,6 +86,7 @@ func (r *relay) awaitReconnect(ctx context.Context, failed *link) error {
 func (r *relay) listen(c *call) []byte {
 	var granted wire.Object // what the first acknowledgement granted; nil before it
 	tries := 0              // since the last acknowledgement
+	var try *relisten
 	onMessage := func(m wire.Message, line []byte) {
 		if m.Method != "notifications/subscriptions/acknowledged" {
 			r.write(line)
@@ -94,7 +94,10 @@ func (r *relay) listen(c *call) []byte {
 		}
 		tries = 0
 		if granted != nil {
-			r.notifyMissed(c, granted) // the client has had its acknowledgement
+			// The client has had its acknowledgement.
+			regranted := m.Body.Object("notifications")
+			r.notifyMissed(c, regranted)
+			go try.keepAsking(notGranted(resourcesOf(granted), regranted))
 			return
 		}
 		granted = m.Body.Object("notifications")
@@ -106,8 +109,10 @@ func (r *relay) listen(c *call) []byte {
 			return nil
 		}
 		tries++
-		l := r.link.Load()
-		got, err := r.post(c.ctx, l, r.header(l, c), c.ID, c.line, onMessage)
+		try = r.newRelisten(c)
+		l := try.link
+		got, err := r.post(try.ctx, l, r.header(l, c), c.ID, c.line, onMessage)
+		try.cancel()
 		switch {
 		case len(granted) > 0:
 			// A live subscription has ended, if only with the result that the endpoint sends when it shuts down.
@@ -140,9 +145,7 @@ func (r *relay) notifyMissed(c *call, granted wire.Object) {
 			r.write(notification("notifications/"+list+"/list_changed", tag))
 		}
 	}
-	var uris []json.RawMessage
-	_ = json.Unmarshal(granted.Get("resourceSubscriptions"), &uris)
-	for _, uri := range uris {
-		r.write(notification("notifications/resources/updated", slices.Clone(tag).Add("uri", uri)))
+	for _, uri := range resourcesOf(granted) {
+		r.write(notification("notifications/resources/updated", slices.Clone(tag).Add("uri", wire.Quote(uri))))
 	}
 }
