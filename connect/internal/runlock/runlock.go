@@ -7,6 +7,7 @@
 package runlock
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,7 +21,7 @@ import (
 
 const (
 	pollInterval = 20 * time.Millisecond
-	// hostDelay lets programs that have just got KILL give up their ports and files.
+	// hostDelay lets programs that have just got KILL begin to die. Without /proc it is all the time that they get.
 	hostDelay = 100 * time.Millisecond
 	// remoteDelay outlasts the second after which an environment kills the programs of a closed link.
 	remoteDelay = 1500 * time.Millisecond
@@ -29,13 +30,40 @@ const (
 // A Lock is safe for concurrent use. With an empty Path it holds nobody up.
 type Lock struct {
 	Path string
+	// procDir stands in for /proc in tests.
+	procDir string
 
 	// mu guards what follows. It is a leaf.
 	mu    sync.Mutex
 	file  *os.File // open and locked while holds is above 0
 	holds int
-	// inherited is when the lock was taken from a process that had died with programs; zero if never.
-	inherited time.Time
+	// inherited is nil unless the lock was taken from a process that had died with programs.
+	inherited *inheritance
+}
+
+// An inheritance is the taking of the lock from a process whose programs have just been killed.
+type inheritance struct {
+	at   time.Time
+	dead chan struct{} // closed when those on the host have ended
+}
+
+func (l *Lock) inherit() *inheritance {
+	in := &inheritance{at: time.Now(), dead: make(chan struct{})}
+	time.AfterFunc(hostDelay, func() {
+		defer close(in.dead)
+		awaitDying(cmp.Or(l.procDir, "/proc"), in.at.Add(dyingTimeout))
+	})
+	return in
+}
+
+// wait returns once delay has passed since, and the programs on the host have ended. It reports false if ctx ends first.
+func (in *inheritance) wait(ctx context.Context, delay time.Duration) bool {
+	select {
+	case <-in.dead:
+		return backoff.Sleep(ctx, time.Until(in.at.Add(delay)))
+	case <-ctx.Done():
+		return false
+	}
 }
 
 // A Hold is one program's share of a [Lock].
@@ -67,7 +95,7 @@ func (l *Lock) acquire(ctx context.Context, delay time.Duration) (Hold, error) {
 		if err != nil {
 			return Hold{}, fmt.Errorf("taking the lock on programs: %w", err)
 		}
-		if left := time.Until(inherited.Add(delay)); left > 0 && !backoff.Sleep(ctx, left) {
+		if inherited != nil && !inherited.wait(ctx, delay) {
 			hold.Release()
 			return Hold{}, context.Cause(ctx)
 		}
@@ -75,12 +103,12 @@ func (l *Lock) acquire(ctx context.Context, delay time.Duration) (Hold, error) {
 	}
 }
 
-func (l *Lock) tryAcquire() (hold Hold, inherited time.Time, err error) {
+func (l *Lock) tryAcquire() (hold Hold, inherited *inheritance, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.holds == 0 {
 		if err := l.lockFile(); err != nil {
-			return Hold{}, time.Time{}, err
+			return Hold{}, nil, err
 		}
 	}
 	l.holds++
@@ -98,7 +126,7 @@ func (l *Lock) lockFile() error {
 		return &os.PathError{Op: "lock", Path: l.Path, Err: err}
 	}
 	if info, err := f.Stat(); err != nil || info.Size() > 0 {
-		l.inherited = time.Now()
+		l.inherited = l.inherit()
 	}
 	_ = f.Truncate(1) // without the mark, the next process still waits for the lock
 	l.file = f

@@ -47,7 +47,7 @@ func TestStartsWaitAfterADeath(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		dead, _ := timed(t, (&Lock{Path: path}).ForHost)
 		time.AfterFunc(time.Second-1, func() { dead.File.Close() })
-		later := &Lock{Path: path}
+		later := &Lock{Path: path, procDir: t.TempDir()}
 		host, forHost := timed(t, later.ForHost)
 		defer host.Release()
 		remote, forRemote := timed(t, later.ForRemote)
