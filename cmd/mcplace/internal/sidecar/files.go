@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"os"
 	"path/filepath"
 	"reflect"
 	"sync"
@@ -74,7 +75,7 @@ func (f *files) read(first bool) bool {
 	defer f.mu.Unlock()
 	oldConfig := f.config
 	oldEnvs := f.envs
-	f.configFile.read(f.log, func(data []byte) (problems []config.Problem) {
+	f.configFile.read(f.log, first, func(data []byte) (problems []config.Problem) {
 		if first {
 			f.config, problems = config.Parse(data)
 		} else {
@@ -82,7 +83,7 @@ func (f *files) read(first bool) bool {
 		}
 		return problems
 	})
-	f.envsFile.read(f.log, func(data []byte) (problems []config.Problem) {
+	f.envsFile.read(f.log, first, func(data []byte) (problems []config.Problem) {
 		if first {
 			f.envs, problems = config.ParseEnvs(data)
 		} else {
@@ -94,8 +95,8 @@ func (f *files) read(first bool) bool {
 }
 
 // read parses the file if it differs from the last time, and logs its problems once.
-func (fl *file) read(log *slog.Logger, parse func([]byte) []config.Problem) {
-	data, err := readlimit.Config(fl.path)
+func (fl *file) read(log *slog.Logger, first bool, parse func([]byte) []config.Problem) {
+	data, err := fl.content(first)
 	if fl.unchanged(data, err) {
 		return
 	}
@@ -119,6 +120,16 @@ func (fl *file) read(log *slog.Logger, parse func([]byte) []config.Problem) {
 		}
 		log.Log(context.Background(), level, "config problem", "file", fl.path, "problem", p.String())
 	}
+}
+
+// content reads the file. A pipe is read only at first: later it may have no
+// writer, and the wait for one would hold up the status, all reloads and the shutdown.
+func (fl *file) content(first bool) ([]byte, error) {
+	info, err := os.Stat(fl.path)
+	if !first && err == nil && info.Mode().Type() == fs.ModeNamedPipe {
+		return nil, errors.New("it is a pipe, which is read only when the sidecar starts")
+	}
+	return readlimit.Config(fl.path)
 }
 
 // unchanged reports whether a read has had the same result as the last one.
