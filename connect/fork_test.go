@@ -10,6 +10,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
@@ -222,6 +223,30 @@ func TestAFailedResubscriptionIsTriedAgain(t *testing.T) {
 		}
 		isFirstTry := r.name == "resources/subscribe" && m.count(r.name) == 2
 		return isFirstTry && respond(w, http.StatusServiceUnavailable, "", "")
+	})
+	if err := readNote(t, c); err != nil {
+		t.Fatal(err)
+	}
+	testserver.Eventually(t, "it has subscribed again", func() bool { return m.count("resources/subscribe") == 3 })
+}
+
+func TestAResubscriptionThatHangsHoldsUpNoCall(t *testing.T) {
+	t.Parallel()
+	m := newMock(t)
+	// With this startTimeout, only the bound on restoring lets the read go.
+	c := start(t, direct(), onHost(t, config.Server{URL: m.url, Policy: config.Policy{StartTimeout: time.Hour}}), nil)
+	if _, err := c.Subscribe(t.Context(), "test://note", func(json.RawMessage) {}); err != nil {
+		t.Fatal(err)
+	}
+	m.on(func(w http.ResponseWriter, r *posted) bool {
+		if r.Header.Get("Mcp-Session-Id") == "session-1" {
+			return respond(w, http.StatusNotFound, "", "")
+		}
+		isFirstTry := r.name == "resources/subscribe" && m.count(r.name) == 2
+		if isFirstTry {
+			<-r.Context().Done()
+		}
+		return isFirstTry
 	})
 	if err := readNote(t, c); err != nil {
 		t.Fatal(err)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"strings"
+	"time"
 
 	"golang.org/x/net/http/httpproxy"
 	"golang.org/x/oauth2"
@@ -12,14 +13,19 @@ import (
 	"github.com/mcplace/mcplace/connect/internal/httplink"
 	"github.com/mcplace/mcplace/connect/internal/launch"
 	"github.com/mcplace/mcplace/connect/internal/netguard"
+	"github.com/mcplace/mcplace/connect/internal/proc"
 	"github.com/mcplace/mcplace/connect/internal/rpc"
 	"github.com/mcplace/mcplace/internal/budget"
 	"github.com/mcplace/mcplace/internal/mcp/wire"
 	"github.com/mcplace/mcplace/placement"
 )
 
-// maxRestoreCalls bounds the requests at once that restore a session.
-const maxRestoreCalls = 8
+const (
+	// maxRestoreCalls bounds the requests at once that restore a session.
+	maxRestoreCalls = 8
+	// resubscribeTimeout is how long calls wait for a new session's subscriptions. The rest is made beside them.
+	resubscribeTimeout = 3 * time.Second
+)
 
 // newNetwork returns the way to HTTP servers, through the proxy that the host's environment names.
 func newNetwork(opts Options, host *launch.Host) *netguard.Network {
@@ -89,6 +95,11 @@ func (h httpConn) End(cause error) {
 func (h httpConn) SessionLost() { h.conn.serverRequests.cancelAll() }
 
 func (h httpConn) Handshake(ctx context.Context, modern bool) error {
+	if h.conn.unopened() {
+		if err := proc.CheckRoomForSession(); err != nil {
+			return err
+		}
+	}
 	if h.conn.fork != nil {
 		adopted := h.conn.prepareFork()
 		if adopted {
@@ -128,10 +139,12 @@ func (h httpConn) restoreLegacy(ctx context.Context, peer *rpc.Peer) {
 			return send(ctx, "logging/setLevel", "level", level)
 		})
 	}
+	subscribeCtx, cancel := context.WithTimeout(ctx, resubscribeTimeout)
+	defer cancel()
 	subscriptions := h.conn.subscriptions
 	for _, sub := range subscriptions.all() {
 		group.Go(func() error {
-			err := send(ctx, "resources/subscribe", "uri", sub.uri)
+			err := send(subscribeCtx, "resources/subscribe", "uri", sub.uri)
 			if err != nil {
 				go subscriptions.keepResubscribing(peer, sub)
 			}

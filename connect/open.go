@@ -31,6 +31,9 @@ func (k *Connector) open(ctx context.Context, c *Conn) error {
 	case *placement.Remote:
 		return k.openRemote(ctx, c, spec)
 	case *placement.HTTP:
+		if err := proc.CheckRoomForStart(); err != nil {
+			return err
+		}
 		c.personal = k.Personal(*c.client.inputs.Instance())
 		// A slow helper or token endpoint must not pass for a server that ignores the probe.
 		return k.attachHTTP(c, spec, k.tokenSourceFor(ctx, c)).Prepare(ctx)

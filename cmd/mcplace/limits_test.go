@@ -13,6 +13,8 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
 	"github.com/mcplace/mcplace/internal/mcp/wire"
 	"github.com/mcplace/mcplace/internal/sessionapi"
 	"github.com/mcplace/mcplace/internal/testing/testserver"
@@ -85,6 +87,52 @@ func TestProgramsLeaveDescriptorsToClients(t *testing.T) {
 	r := shellRig(t, "")
 	r.startThrough("sh", "-c", "ulimit -n 200 && exec mcplace serve")
 	r.overload(50, "raise ulimit -n")
+	r.wantRoomForClients()
+}
+
+// streamingServer returns the URL of a legacy HTTP server, which holds a stream open for each protocol session.
+func streamingServer(t *testing.T) string {
+	sdk := testserver.NewSDK(testserver.Options{Legacy: true})
+	server := httptest.NewServer(mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return sdk }, nil))
+	t.Cleanup(func() {
+		for session := range sdk.Sessions() {
+			_ = session.Close()
+		}
+		server.CloseClientConnections()
+		server.Close()
+	})
+	return server.URL
+}
+
+func TestHTTPServersLeaveDescriptorsToClients(t *testing.T) {
+	t.Parallel()
+	url := streamingServer(t)
+	r := newRig(t, servers("a", fmt.Sprintf(`{"url": %q, "shared": false}`, url)))
+	r.startThrough("sh", "-c", "ulimit -n 300 && exec mcplace serve")
+	r.overload(300, "kept for clients")
+	r.wantRoomForClients()
+}
+
+func TestProtocolSessionsLeaveDescriptorsToClients(t *testing.T) {
+	t.Parallel()
+	url := streamingServer(t)
+	r := newRig(t, servers("a", fmt.Sprintf(`{"url": %q}`, url)))
+	r.startThrough("sh", "-c", "ulimit -n 240 && exec mcplace serve")
+	refused := false
+	for i := 0; i < 240 && !refused; i++ {
+		answer := r.rpc(r.lease(fmt.Sprint("s", i), ""), "tools/call", "a__echo", "{}")
+		refused = strings.Contains(answer, "kept for clients")
+	}
+	if !refused {
+		t.Fatal("no protocol session was refused")
+	}
+	r.wantRoomForClients()
+}
+
+// wantRoomForClients connects 20 clients at once.
+func (r *rig) wantRoomForClients() {
+	t := r.t
+	t.Helper()
 	for range 20 {
 		conn, err := net.Dial("tcp", strings.TrimPrefix(r.URL, "http://"))
 		if err != nil {
@@ -181,4 +229,18 @@ func TestWhoeverTakesAKilledSidecarsPortGetsNoOperatorsToken(t *testing.T) {
 	_, stderr, _ := r.run("sessions")
 	wantText(t, stderr, "no sidecar is running")
 	r.connect().hello(wire.Legacy) // it starts a sidecar, and polls for it
+}
+
+func TestAPipeInPlaceOfTheConfigHoldsNothingUp(t *testing.T) {
+	t.Parallel()
+	r := shellRig(t, "").start()
+	r.lease("s", "")
+	if err := errors.Join(syscall.Mkfifo(r.path("pipe"), 0o600), os.Rename(r.path("pipe"), r.path("config/mcp.json"))); err != nil {
+		t.Fatal(err)
+	}
+	testserver.Eventually(t, "the status names the pipe", func() bool {
+		_, status := r.request(r.Token, http.MethodGet, "/v1/status", "")
+		return strings.Contains(status, "it is a pipe")
+	})
+	r.await(1, "state=ready")
 }

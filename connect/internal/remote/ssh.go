@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/mcplace/mcplace/connect/internal/proc"
 	"github.com/mcplace/mcplace/connect/internal/shell"
 	"github.com/mcplace/mcplace/connect/internal/sshdial"
 	"github.com/mcplace/mcplace/placement/config"
@@ -113,6 +114,9 @@ func (l *link) handshake(ctx context.Context, before config.Route, target *sshdi
 func (p *Pool) connect(ctx context.Context, route config.Route, t *sshdial.Target, done trace) (net.Conn, error) {
 	resolved := t.User + "@" + t.Addr()
 	if len(route) == 0 && t.ProxyCommand == "" {
+		if err := proc.CheckRoomForStart(); err != nil {
+			return nil, err
+		}
 		conn, err := new(net.Dialer).DialContext(ctx, "tcp", t.Addr())
 		if dns, ok := errors.AsType[*net.DNSError](err); ok {
 			return nil, fmt.Errorf(`the name %q does not resolve (%s): check "host" and ~/.ssh/config`, t.Host, dns.Err)
