@@ -66,7 +66,6 @@ type envState struct {
 type instances struct {
 	byID, byState, byEnv *btree.BTreeG[*Row]
 	bySession            map[string][]*Row // those that are not shared
-	troubled             map[*Row]bool
 
 	perGroup map[Group]int
 	perEnv   map[envState]int
@@ -79,7 +78,6 @@ func newInstances() *instances {
 		byState:   btree.NewG(degree, lessByState),
 		byEnv:     btree.NewG(degree, lessByEnv),
 		bySession: map[string][]*Row{},
-		troubled:  map[*Row]bool{},
 		perGroup:  map[Group]int{},
 		perEnv:    map[envState]int{},
 		placed:    map[string]int{},
@@ -103,9 +101,6 @@ func (ix *instances) set(st *reconcile.Status, removed bool) {
 	if row.Session != "" {
 		ix.bySession[row.Session] = append(ix.bySession[row.Session], row)
 	}
-	if row.Troubled {
-		ix.troubled[row] = true
-	}
 	ix.count(row, 1)
 }
 
@@ -113,7 +108,6 @@ func (ix *instances) set(st *reconcile.Status, removed bool) {
 func (ix *instances) remove(row *Row) {
 	ix.byState.Delete(row)
 	ix.byEnv.Delete(row)
-	delete(ix.troubled, row)
 	own := slices.DeleteFunc(ix.bySession[row.Session], func(other *Row) bool { return other == row })
 	if len(own) > 0 {
 		ix.bySession[row.Session] = own
@@ -154,20 +148,28 @@ func (f Filter) selects(row *Row) bool {
 // come before from. Total is how many it selects in all.
 func (x *Inventory) Instances(f Filter, from Row, limit int) (rows []*Row, total int) {
 	x.read(func() {
-		if f.Session != "" || f.Troubled || !f.Search.Empty() {
+		if f.Session != "" || !f.Search.Empty() {
 			rows, total = x.scan(f, from, limit)
 			return
 		}
 		for _, state := range api.States {
 			if f.State == "" || f.State == state {
 				inState := Filter{Server: f.Server, Env: f.Env, State: state}
-				rows = append(rows, x.instances.first(inState, from, limit)...)
-				total += x.instances.total(inState)
+				rows = append(rows, x.indexFor(f).first(inState, from, limit)...)
+				total += x.indexFor(f).total(inState)
 			}
 		}
 	})
 	slices.SortFunc(rows, Compare)
 	return rows[:min(len(rows), limit)], total
+}
+
+// indexFor returns the index whose rows f.Troubled selects.
+func (x *Inventory) indexFor(f Filter) *instances {
+	if f.Troubled {
+		return x.troubled
+	}
+	return x.instances
 }
 
 func (x *Inventory) rowsOfSession(f Filter) []*Row {

@@ -27,12 +27,13 @@ type Inventory struct {
 	mu        sync.Mutex
 	view      func(session string) *reconcile.View // nil until Follow
 	instances *instances
+	troubled  *instances // those of them that are [Troubled]
 	sessions  *sessions
 }
 
 // New returns an empty Inventory. Make Observe the loop's observer, and then call Follow.
 func New() *Inventory {
-	return &Inventory{instances: newInstances(), sessions: newSessions()}
+	return &Inventory{instances: newInstances(), troubled: newInstances(), sessions: newSessions()}
 }
 
 // Observe is for [reconcile.Options.OnEvent].
@@ -78,6 +79,7 @@ func (x *Inventory) catchUp() {
 	for _, e := range events {
 		if e.Status != nil {
 			x.instances.set(e.Status, e.Removed)
+			x.troubled.set(e.Status, e.Removed || !Troubled(e.Status))
 		} else {
 			x.sessions.set(e.Session, x.view(e.Session))
 		}

@@ -47,20 +47,15 @@ func (x *Inventory) each(f Filter, visit func(*Row)) {
 		}
 		return true
 	}
-	switch {
-	case f.Session != "":
+	if f.Session != "" {
 		for _, row := range x.rowsOfSession(f) {
 			offer(row)
 		}
-	case f.Troubled:
-		for row := range x.instances.troubled {
-			offer(row)
-		}
-	default:
-		for _, state := range api.States {
-			if f.State == "" || f.State == state {
-				x.instances.ascend(Filter{Server: f.Server, Env: f.Env, State: state}, Row{}, offer)
-			}
+		return
+	}
+	for _, state := range api.States {
+		if f.State == "" || f.State == state {
+			x.indexFor(f).ascend(Filter{Server: f.Server, Env: f.Env, State: state}, Row{}, offer)
 		}
 	}
 }
@@ -104,10 +99,10 @@ func (x *Inventory) Counts(f Filter) *api.InstanceCounts {
 			return
 		}
 		for _, state := range api.States {
-			counts.Add(state, false, x.instances.total(Filter{Server: f.Server, Env: f.Env, State: state}))
+			inState := Filter{Server: f.Server, Env: f.Env, State: state}
+			counts.Add(state, false, x.instances.total(inState))
+			counts.Troubled += x.troubled.total(inState)
 		}
-		f.Troubled = true
-		x.each(f, func(*Row) { counts.Troubled++ })
 	})
 	return counts
 }
