@@ -32,7 +32,7 @@ type reply struct {
 	canStream bool // the client accepts an event stream
 	isBatch   bool // so each answer is an event; it is set before any is written
 
-	// mu guards w and all below. It is a leaf, and is held while a write waits for the client.
+	// mu guards w and all below. It is held while a write waits for the client.
 	mu        sync.Mutex
 	timer     lazytimer.Timer // sends a comment after keepAlive of silence
 	streaming bool            // the response has begun as an event stream

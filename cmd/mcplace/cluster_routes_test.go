@@ -105,3 +105,15 @@ func TestClusterWaitsForServers(t *testing.T) {
 	wantUnready(t, forwarded.Unready, "one stopped required")
 	wantText(t, forwarded.Locations[0].URL, c.a.URL)
 }
+
+func TestClusterSharesAConnectionOnlyAtTheSessionsNode(t *testing.T) {
+	c := newTrio(t, 1, "")
+	grant := c.a.lease("s", "")
+	url := grant.Locations[0].URL
+	if _, status := upgradeAt(t, url, grant.Token); status != http.StatusSwitchingProtocols {
+		t.Errorf("the session's node answers %d", status)
+	}
+	if _, status := upgradeAt(t, strings.Replace(url, c.a.URL, c.b.URL, 1), grant.Token); status != http.StatusMethodNotAllowed {
+		t.Errorf("another node answers %d", status)
+	}
+}

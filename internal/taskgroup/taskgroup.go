@@ -15,12 +15,17 @@ type Group struct {
 }
 
 // Go runs task on a goroutine, unless the group is closed.
-func (g *Group) Go(task func()) {
+func (g *Group) Go(task func()) { g.TryGo(task) }
+
+// TryGo is Go, and reports whether the group was open.
+func (g *Group) TryGo(task func()) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if !g.closed {
-		g.running.Go(task)
+	if g.closed {
+		return false
 	}
+	g.running.Go(task)
+	return true
 }
 
 // Close makes Go do nothing from now on.

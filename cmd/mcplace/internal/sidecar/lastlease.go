@@ -82,7 +82,7 @@ func (s *sidecar) lastLeaseOr(routes http.Handler) http.Handler {
 // those of many clients on one connection.
 func (l *servedLease) fits(r *http.Request) bool {
 	_, fromPage := r.Header["Origin"]
-	if fromPage || r.Host != l.host || r.RequestURI != l.requestURI {
+	if fromPage || r.Method != http.MethodPost || r.Host != l.host || r.RequestURI != l.requestURI {
 		return false
 	}
 	return subtle.ConstantTimeCompare([]byte(r.Header.Get("Authorization")), []byte(l.authorization)) == 1

@@ -11,7 +11,9 @@ import (
 	"time"
 
 	"github.com/mcplace/mcplace/cmd/mcplace/internal/api"
+	"github.com/mcplace/mcplace/cmd/mcplace/internal/mux"
 	"github.com/mcplace/mcplace/cmd/mcplace/internal/sidecar/auth"
+	"github.com/mcplace/mcplace/cmd/mcplace/internal/sidecar/cluster"
 	"github.com/mcplace/mcplace/cmd/mcplace/internal/sidecar/httpapi"
 	"github.com/mcplace/mcplace/internal/sessionapi"
 	"github.com/mcplace/mcplace/lease"
@@ -174,6 +176,10 @@ func (s *sidecar) serveMCP(w http.ResponseWriter, r *http.Request) error {
 	}
 	for _, site := range view.Session.Sites {
 		if locationKey(site.Location) == r.PathValue("location") {
+			// Another node could neither count nor drain the calls that it passed on so.
+			if mux.Requested(r) && !cluster.Forwarded(r) {
+				return s.mux.Upgrade(w, r, s.handler)
+			}
 			handler := s.adapter.Handler(view.Session, site.Location)
 			setLastLease(r, view, handler)
 			handler.ServeHTTP(w, r)

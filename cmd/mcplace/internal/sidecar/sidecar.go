@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/mcplace/mcplace"
+	"github.com/mcplace/mcplace/cmd/mcplace/internal/mux"
 	"github.com/mcplace/mcplace/cmd/mcplace/internal/paths"
 	"github.com/mcplace/mcplace/cmd/mcplace/internal/sidecar/addedenvs"
 	"github.com/mcplace/mcplace/cmd/mcplace/internal/sidecar/attachment"
@@ -30,6 +31,7 @@ import (
 	"github.com/mcplace/mcplace/cmd/mcplace/internal/statedir"
 	"github.com/mcplace/mcplace/connect"
 	"github.com/mcplace/mcplace/internal/mcp/origin"
+	"github.com/mcplace/mcplace/internal/taskgroup"
 	"github.com/mcplace/mcplace/internal/threads"
 	"github.com/mcplace/mcplace/lease"
 	"github.com/mcplace/mcplace/lease/secret"
@@ -89,6 +91,9 @@ type sidecar struct {
 	inventory *inventory.Inventory
 	adapter   *mcpadapter.Adapter
 	op        *operator.Operator
+	// handler serves every request, whether it has come over HTTP or through mux.
+	handler http.Handler
+	mux     *mux.Server
 	// attachments stands between store and loop.
 	attachments *attachment.Keeper
 	// scope answers for instances and sessions: it is op, or in a cluster asks every node.
@@ -288,8 +293,10 @@ func (s *sidecar) scheme() string {
 // serve answers requests until ctx ends, the listener fails or the state directory is lost. It writes
 // endpoint.json last, so whoever reads that finds a sidecar that has placed the stored leases.
 func (s *sidecar) serve(ctx context.Context, listener net.Listener) error {
+	s.handler = s.routes(ctx)
+	s.mux = mux.NewServer(s.log)
 	server := &http.Server{
-		Handler:           s.routes(ctx),
+		Handler:           s.handler,
 		ConnContext:       withLastLease,
 		ReadHeaderTimeout: 10 * time.Second,
 		IdleTimeout:       10 * time.Minute,
@@ -299,6 +306,7 @@ func (s *sidecar) serve(ctx context.Context, listener net.Listener) error {
 	ctx, stop := context.WithCancelCause(ctx)
 	var wg sync.WaitGroup
 	defer wg.Wait()
+	defer s.mux.Close()
 	defer server.Close()
 	defer stop(nil)
 	var serveErr error
@@ -334,14 +342,15 @@ func (s *sidecar) drain(server *http.Server) {
 	s.log.Info("shutting down")
 	ctx, cancel := context.WithTimeout(context.Background(), drainTimeout)
 	defer cancel()
-	closed := make(chan struct{})
-	go func() {
-		defer close(closed)
-		_ = server.Shutdown(context.Background()) // the caller closes the server
-	}()
+	// The caller closes both servers, which ends these waits.
+	var closing taskgroup.Group
+	closing.Go(func() { _ = server.Shutdown(context.Background()) })
+	closing.Go(func() { s.mux.Shutdown(context.Background()) })
+	closing.Close()
 	_ = s.adapter.Shutdown(ctx)
-	select {
-	case <-closed:
-	case <-time.After(time.Second): // a connection that never sent a request holds Shutdown up
-	}
+
+	// A connection that never sent a request holds Shutdown up.
+	ctx, cancel = context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	closing.Wait(ctx)
 }

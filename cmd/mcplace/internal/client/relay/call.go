@@ -78,7 +78,11 @@ func (r *relay) startCall(m wire.Message, line []byte, answer func([]byte)) {
 		go run(r.listen) // it has no end of its own, so the end of input does not wait for it
 		return
 	}
-	r.inFlight.Go(func() { run(r.serve) })
+	r.inFlight.Add(1)
+	r.workers.Go(func() {
+		defer r.inFlight.Done()
+		run(r.serve)
+	})
 }
 
 // introduce gives the source the client's Hello, if m is the first request to have one. It
@@ -184,7 +188,7 @@ func (r *relay) send(c *call) (reply, *link, error) {
 		if c.cancelled.Load() {
 			return reply{}, l, notSentError{context.Canceled}
 		}
-		got, err := r.post(c.ctx, l, r.header(l, c), c.ID, c.line, r.forwarder(l))
+		got, err := r.postCall(l, c)
 		if err != nil && idempotent(c.Method) {
 			err = notSentError{err} // as good as not sent
 		}

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/mcplace/mcplace/cmd/mcplace/internal/mux"
 	"github.com/mcplace/mcplace/connect"
 	"github.com/mcplace/mcplace/internal/mcp/wire"
 	"github.com/mcplace/mcplace/internal/mcp/wire/sse"
@@ -27,8 +28,32 @@ func (r *relay) post(ctx context.Context, l *link, header http.Header, id, line 
 	if err != nil {
 		return reply{}, err
 	}
+	return readReply(resp, id, onMessage)
+}
+
+// postCall is post for a call, which goes by the link's shared connection if it can.
+func (r *relay) postCall(l *link, c *call) (reply, error) {
+	header := r.header(l, c)
+	if c.Method != "initialize" { // whose answer has a header that only HTTP carries
+		encoded := l.encodedHeader
+		if c.modern() {
+			encoded = mux.NewHeader(header)
+		}
+		resp, err := r.postShared(c.ctx, l, encoded, c.line)
+		if err == nil {
+			return readReply(resp, c.ID, r.forwarder(l))
+		}
+		if !errors.Is(err, mux.ErrNotTaken) {
+			return reply{}, err
+		}
+	}
+	return r.post(c.ctx, l, header, c.ID, c.line, r.forwarder(l))
+}
+
+// readReply reads and closes the response to the request with this id.
+func readReply(resp *response, id []byte, onMessage func(wire.Message, []byte)) (got reply, err error) {
 	defer resp.close()
-	got := reply{status: resp.status, session: resp.header.Get(wire.HeaderSession)}
+	got = reply{status: resp.status, session: resp.session}
 	if isStream(resp) {
 		got.line, err = readStream(resp, onMessage)
 		return got, err
@@ -42,14 +67,14 @@ func (r *relay) post(ctx context.Context, l *link, header http.Header, id, line 
 	if err != nil {
 		return got, err
 	}
-	if !strings.HasPrefix(resp.header.Get("Content-Type"), "application/json") {
+	if !strings.HasPrefix(resp.contentType, "application/json") {
 		return got, errors.New("the answer is not JSON: check that the URL is a sidecar's")
 	}
 	return got, nil
 }
 
 func isStream(resp *response) bool {
-	return resp.status == http.StatusOK && strings.HasPrefix(resp.header.Get("Content-Type"), "text/event-stream")
+	return resp.status == http.StatusOK && strings.HasPrefix(resp.contentType, "text/event-stream")
 }
 
 // readStream returns the answer that ends a stream.

@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/mcplace/mcplace/cmd/mcplace/internal/mux"
 	"github.com/mcplace/mcplace/internal/mcp/wire"
 )
 
@@ -23,7 +24,7 @@ const (
 )
 
 // A link is one finding of the endpoint, with the legacy session there if there
-// is one. It does not change once it is in use.
+// is one. But for shared, it does not change once it is in use.
 type link struct {
 	idPrefix string // sets the ids of the endpoint's requests apart from those on other links
 	target   target
@@ -31,6 +32,9 @@ type link struct {
 
 	baseHeader    http.Header // for a request outside the session
 	sessionHeader http.Header // for one in it; baseHeader until there is a session
+	encodedHeader mux.Header  // sessionHeader, for shared
+
+	shared sharedConn
 
 	ctx    context.Context // ends when the link is replaced
 	cancel context.CancelFunc
@@ -54,6 +58,7 @@ func (r *relay) newLink(to target, baseHeader http.Header) *link {
 		target:        to,
 		baseHeader:    baseHeader,
 		sessionHeader: baseHeader,
+		encodedHeader: mux.NewHeader(baseHeader),
 	}
 	l.ctx, l.cancel = context.WithCancel(r.ctx)
 	return l
@@ -78,6 +83,7 @@ func (l *link) setSession(got reply) {
 	if l.session != "" {
 		l.sessionHeader.Set(wire.HeaderSession, l.session)
 	}
+	l.encodedHeader = mux.NewHeader(l.sessionHeader)
 }
 
 // adoptSession makes the session of the client's own initialize the present one.

@@ -14,6 +14,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/mcplace/mcplace/internal/mcp/wire"
 )
 
 const (
@@ -59,32 +61,38 @@ type conn struct {
 	w      *bufio.Writer
 }
 
-// A response must be closed. Its connection ends with the context of its request.
+// A response must be closed. It ends with the context of its request.
 type response struct {
-	status int
-	header http.Header
-	length int64 // of the body; negative if unknown
-	body   io.Reader
+	io.Reader // its body
+	close     func()
 
+	status      int
+	contentType string
+	session     string // the id of the legacy session that it begins, or ""
+	length      int64  // of the body; negative if unknown
+}
+
+// A pooledBody is the body of a response that has a conn to itself.
+type pooledBody struct {
+	body io.Reader
 	pool *pool
 	conn *conn
 	// detach keeps the request's context from closing conn. It reports false if it is too late.
 	detach    func() bool
 	keepAlive bool // the request was written whole, and the server leaves the connection open
-	atEnd     bool // the body has been read to its end
+	atEnd     bool // the body is empty, or has been read to its end
 }
 
-func (r *response) Read(p []byte) (int, error) {
+func (r *pooledBody) Read(p []byte) (int, error) {
 	n, err := r.body.Read(p)
-	r.atEnd = errors.Is(err, io.EOF)
+	r.atEnd = r.atEnd || errors.Is(err, io.EOF)
 	return n, err
 }
 
 // close gives the connection back to the pool if it is fit for another request.
-func (r *response) close() {
+func (r *pooledBody) close() {
 	stillOpen := r.detach()
-	drained := r.atEnd || r.length == 0
-	if stillOpen && drained && r.keepAlive {
+	if stillOpen && r.atEnd && r.keepAlive {
 		r.pool.put(r.conn)
 		return
 	}
@@ -100,7 +108,7 @@ func (p *pool) do(ctx context.Context, method string, to target, header http.Hea
 	detach := context.AfterFunc(ctx, func() { _ = c.Close() })
 	writeErr := c.writeRequest(method, to, header, body)
 	// A server may refuse a request before it has read it all, so there may be an answer despite writeErr.
-	resp, err := http.ReadResponse(c.r, nil) //nolint:bodyclose // response.close closes the connection, or it was read to the end
+	resp, err := http.ReadResponse(c.r, nil) //nolint:bodyclose // pooledBody.close closes the connection, or it was read to the end
 	if err != nil {
 		detach()
 		_ = c.Close()
@@ -109,15 +117,21 @@ func (p *pool) do(ctx context.Context, method string, to target, header http.Hea
 		}
 		return nil, err
 	}
-	return &response{
-		status:    resp.StatusCode,
-		header:    resp.Header,
-		length:    resp.ContentLength,
+	pooled := &pooledBody{
 		body:      resp.Body,
 		pool:      p,
 		conn:      c,
 		detach:    detach,
 		keepAlive: writeErr == nil && !resp.Close,
+		atEnd:     resp.ContentLength == 0,
+	}
+	return &response{
+		Reader:      pooled,
+		close:       pooled.close,
+		status:      resp.StatusCode,
+		contentType: resp.Header.Get("Content-Type"),
+		session:     resp.Header.Get(wire.HeaderSession),
+		length:      resp.ContentLength,
 	}, nil
 }
 

@@ -97,6 +97,9 @@ func cannedServer(b *testing.B) (address string) {
 			if err != nil {
 				return
 			}
+			if bytes.HasPrefix(line, []byte("GET ")) {
+				return // it offers no upgrade
+			}
 			if string(line) == "\r\n" {
 				// A failure of either shows at the next read.
 				_, _ = r.Discard(len(benchRequest))

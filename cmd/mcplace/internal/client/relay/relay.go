@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/mcplace/mcplace/internal/mcp/wire"
+	"github.com/mcplace/mcplace/internal/workers"
 	"github.com/mcplace/mcplace/lease/secret"
 )
 
@@ -68,9 +69,10 @@ func (e EndedError) Error() string { return e.Reason }
 // Of its locks, linkLock comes first: mu, outMu and the pool's lock may each be
 // taken under it. Those three are leaves.
 type relay struct {
-	source Source
-	warn   func(format string, args ...any)
-	conns  pool
+	source  Source
+	warn    func(format string, args ...any)
+	conns   pool
+	workers *workers.Pool // run the calls
 
 	ctx      context.Context // ends with the relay, and its cause says why
 	cancel   context.CancelCauseFunc
@@ -135,6 +137,7 @@ func open(ctx context.Context, source Source, out io.Writer, warn func(string, .
 		mirrors:  map[string][]wire.Mirror{},
 	}
 	r.ctx, r.cancel = context.WithCancelCause(ctx)
+	r.workers = workers.New(r.ctx)
 	context.AfterFunc(r.ctx, r.conns.close)
 	if _, err := r.reconnect(r.ctx, nil, true); err != nil {
 		r.cancel(err)

@@ -5,12 +5,14 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"strings"
 	"sync/atomic"
 	"testing"
 
+	"github.com/mcplace/mcplace/cmd/mcplace/internal/mux"
 	"github.com/mcplace/mcplace/internal/mcp/wire"
 )
 
@@ -22,9 +24,23 @@ func (f fixed) Find(context.Context, bool) (Endpoint, error) { return Endpoint{U
 func (fixed) Introduce(context.Context, Hello)               {}
 func (fixed) Notice() string                                 { return "" }
 
-// start relays to a legacy endpoint that leaves all after the handshake to handle.
-func start(t *testing.T, handle func(http.ResponseWriter, wire.Message)) (send func(string), next func() string) {
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+// eachWay runs a test against an endpoint that offers a shared connection, and one that does not.
+func eachWay(t *testing.T, test func(t *testing.T, shared bool)) {
+	t.Run("shared", func(t *testing.T) { test(t, true) })
+	t.Run("plain", func(t *testing.T) { test(t, false) })
+}
+
+// An endpoint is a legacy one, which leaves all after the handshake to a test.
+type endpoint struct {
+	*httptest.Server
+	mux      *mux.Server
+	upgrades atomic.Int32 // that were asked for
+	shared   atomic.Int32 // the requests that came through mux
+}
+
+func newEndpoint(t *testing.T, shared bool, handle func(http.ResponseWriter, wire.Message)) *endpoint {
+	e := &endpoint{mux: mux.NewServer(slog.New(slog.DiscardHandler))}
+	serve := func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
 		w.Header().Set("Content-Type", "application/json")
 		w.Header().Set(wire.HeaderSession, "s")
@@ -36,17 +52,39 @@ func start(t *testing.T, handle func(http.ResponseWriter, wire.Message)) (send f
 		default:
 			handle(w, m)
 		}
+	}
+	e.Server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if mux.Requested(r) {
+			e.upgrades.Add(1)
+		}
+		if !mux.Requested(r) || !shared {
+			serve(w, r)
+			return
+		}
+		err := e.mux.Upgrade(w, r, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			e.shared.Add(1)
+			serve(w, r)
+		}))
+		if err != nil {
+			t.Error(err)
+		}
 	}))
+	t.Cleanup(e.Close)
+	t.Cleanup(e.mux.Close)
+	return e
+}
+
+// start relays to e, and makes the handshake.
+func (e *endpoint) start(t *testing.T) (send func(string), next func() string) {
 	in, stdin := io.Pipe()
 	stdout, out := io.Pipe()
 	ended := make(chan error)
-	go func() { ended <- Serve(context.Background(), fixed(server.URL), in, out, t.Logf) }()
+	go func() { ended <- Serve(context.Background(), fixed(e.URL), in, out, t.Logf) }()
 	t.Cleanup(func() {
 		_ = stdin.Close()
 		if <-ended != nil {
 			t.Error("the relay failed")
 		}
-		server.Close()
 	})
 	lines := bufio.NewScanner(stdout)
 	send = func(members string) { fmt.Fprintf(stdin, `{"jsonrpc":"2.0",%s}`+"\n", members) }
@@ -69,10 +107,12 @@ func TestABatchOfTinyValuesGetsOneAnswer(t *testing.T) {
 	}
 }
 
-func TestACancellationThatCameFirstIsRepeated(t *testing.T) {
+func TestACancellationThatCameFirstIsRepeated(t *testing.T) { eachWay(t, testEarlyCancellation) }
+
+func testEarlyCancellation(t *testing.T, shared bool) {
 	began, heard := make(chan struct{}), make(chan struct{}, 99)
 	ended := make(chan struct{})
-	send, _ := start(t, func(w http.ResponseWriter, m wire.Message) {
+	send, _ := newEndpoint(t, shared, func(w http.ResponseWriter, m wire.Message) {
 		if m.Method == "notifications/cancelled" {
 			heard <- struct{}{}
 			return
@@ -82,14 +122,16 @@ func TestACancellationThatCameFirstIsRepeated(t *testing.T) {
 		<-heard
 		succeed(w, m)
 		close(ended)
-	})
+	}).start(t)
 	send(`"id":1,"method":"tools/call"`)
 	<-began
 	send(`"method":"notifications/cancelled","params":{"requestId":1}`)
 	<-ended
 }
 
-func TestWhichFailuresAreRepeated(t *testing.T) {
+func TestWhichFailuresAreRepeated(t *testing.T) { eachWay(t, testRepeats) }
+
+func testRepeats(t *testing.T, shared bool) {
 	const refused = `{"jsonrpc":"2.0","error":{"code":-32600,"message":"why","_meta":{"mcplace/delivery":"not-sent"}}}`
 	for _, c := range []struct {
 		method string
@@ -110,7 +152,7 @@ func TestWhichFailuresAreRepeated(t *testing.T) {
 		{"tools/call", 404, refused, 1, "why"},
 	} {
 		var tries atomic.Int32
-		send, next := start(t, func(w http.ResponseWriter, m wire.Message) {
+		send, next := newEndpoint(t, shared, func(w http.ResponseWriter, m wire.Message) {
 			switch {
 			case m.Method != c.method:
 			case tries.Add(1) > 1:
@@ -121,7 +163,7 @@ func TestWhichFailuresAreRepeated(t *testing.T) {
 				w.WriteHeader(c.status)
 				fmt.Fprint(w, c.body)
 			}
-		})
+		}).start(t)
 		send(`"id":1,"method":"` + c.method + `"`)
 		if got := next(); !strings.Contains(got, c.want) || tries.Load() != c.tries {
 			t.Errorf("%+v took %d tries and gave %s", c, tries.Load(), got)

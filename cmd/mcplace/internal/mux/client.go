@@ -1,0 +1,183 @@
+package mux
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"sync"
+)
+
+var (
+	// ErrNotTaken says that a request was not sent, since it is too large or the
+	// connection is full or retired. Send it some other way.
+	ErrNotTaken = errors.New("the shared connection cannot take the request")
+	// ErrTooLate says that no handler has got a request, or ever will.
+	ErrTooLate = errors.New("the server is shutting down")
+
+	errAborted = errors.New("the server gave up its response")
+)
+
+// A Header is a request's header as it is sent, so that many requests can share that work.
+type Header []byte
+
+// NewHeader encodes h.
+func NewHeader(h http.Header) Header {
+	var text bytes.Buffer
+	_ = h.Write(&text) // a Buffer does not fail
+	text.WriteString("\r\n")
+	return text.Bytes()
+}
+
+// A Client is the client's end of an upgraded connection. It is safe for concurrent use.
+type Client struct {
+	conn net.Conn
+	out  frameWriter
+	// orderMu is held from choosing a request's id until its frame is added. It comes before the other locks.
+	orderMu sync.Mutex
+
+	// mu guards what follows. It is a leaf.
+	mu      sync.Mutex
+	open    map[uint64]*Response // until their last frames, even if they were given up
+	lastID  uint64
+	retired bool // no more requests are sent, and the last answer closes the connection
+}
+
+// NewClient owns conn from now on. In reads from it, and has just read the server's 101.
+func NewClient(conn net.Conn, in *bufio.Reader) *Client {
+	c := &Client{conn: conn, out: frameWriter{w: bufio.NewWriter(conn)}, open: map[uint64]*Response{}}
+	go c.readLoop(in)
+	return c
+}
+
+// Fits reports whether a request is small enough for [Client.Post].
+func Fits(header Header, body []byte) bool {
+	return len(header) <= maxRequest && len(body) <= maxRequest
+}
+
+// Post sends a request once, and returns when its response has begun. That ends with
+// ctx, and must be closed. After any error but [ErrNotTaken] and [ErrTooLate] the
+// request may have been served.
+func (c *Client) Post(ctx context.Context, header Header, body []byte) (*Response, error) {
+	if !Fits(header, body) {
+		return nil, ErrNotTaken
+	}
+	r := &Response{client: c, ctx: ctx, frames: make(chan frame, 1)}
+	c.orderMu.Lock()
+	others, ok := c.add(r)
+	if ok {
+		c.out.add(frame{kind: kindRequest, id: r.id, head: header, body: body})
+	}
+	c.orderMu.Unlock()
+	if !ok {
+		return nil, ErrNotTaken
+	}
+	// A connection that cannot be written ends for readLoop too, which may yet learn that r came too late.
+	_ = c.out.flush(others > 0)
+	if err := r.begin(); err != nil {
+		r.Close()
+		return nil, err
+	}
+	return r, nil
+}
+
+// add gives r an id, if it may be sent. It returns how many others are open.
+func (c *Client) add(r *Response) (others int, ok bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	others = len(c.open)
+	if c.retired || others == maxOpen {
+		return others, false
+	}
+	c.lastID++
+	r.id = c.lastID
+	c.open[r.id] = r
+	return others, true
+}
+
+// Retire takes no more requests, and closes the connection once those that are open have ended.
+func (c *Client) Retire() {
+	c.mu.Lock()
+	c.retired = true
+	c.mu.Unlock()
+	c.closeIfDone()
+}
+
+// Retired reports whether no request will be taken any more.
+func (c *Client) Retired() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.retired
+}
+
+func (c *Client) closeIfDone() {
+	c.mu.Lock()
+	done := c.retired && len(c.open) == 0
+	c.mu.Unlock()
+	if done {
+		_ = c.conn.Close()
+	}
+}
+
+// readLoop is the only one to send on a response's channel, or to close it.
+func (c *Client) readLoop(in *bufio.Reader) {
+	for {
+		f, err := readFrame(in, maxPart)
+		if err == nil {
+			err = c.receive(f)
+		}
+		if errors.Is(err, io.EOF) {
+			err = io.ErrUnexpectedEOF // for any response that is open
+		}
+		if err != nil {
+			c.failAfter(0, err) // which closes the connection
+			return
+		}
+	}
+}
+
+// receive waits while the frame's response is not being read.
+func (c *Client) receive(f frame) error {
+	if f.kind == kindBye {
+		c.failAfter(f.id, ErrTooLate)
+		return nil
+	}
+	ends := f.kind == kindLast || f.kind == kindAbort
+	c.mu.Lock()
+	r := c.open[f.id]
+	if ends {
+		delete(c.open, f.id)
+	}
+	c.mu.Unlock()
+	if r == nil || !ends && f.kind != kindPart {
+		return fmt.Errorf("%w: a server sent a frame of kind %d for request %d", errProtocol, f.kind, f.id)
+	}
+	if f.kind == kindAbort {
+		r.end(errAborted)
+	} else {
+		r.frames <- f
+	}
+	if f.kind == kindLast {
+		r.end(io.EOF)
+	}
+	c.closeIfDone()
+	return nil
+}
+
+// failAfter retires the connection, and fails the open requests with a greater id.
+func (c *Client) failAfter(id uint64, err error) {
+	c.mu.Lock()
+	c.retired = true
+	for _, r := range c.open {
+		if r.id > id {
+			delete(c.open, r.id)
+			r.end(err)
+		}
+	}
+	c.mu.Unlock()
+	c.closeIfDone()
+}
