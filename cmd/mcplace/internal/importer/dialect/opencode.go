@@ -84,6 +84,9 @@ func (e *entry) applyToolRule(rule *node) {
 		e.set("enabled", false)
 	case denies:
 		e.add("excludeTools", jsonc.Array, rule, text("", tools))
+		if strings.Contains(tools, "_") {
+			e.notef(rule, `the rule %q excludes only %q, while opencode also takes a dot or another sign for "_": "mcplace doctor" tells whether the server spells it so`, rule.Key, tools)
+		}
 	case rule.Text == "ask":
 		e.set("confirm", true)
 		e.warnf(rule, `the rule %q becomes "confirm", which asks before each tool that does not claim to be read-only`, rule.Key)
