@@ -3,6 +3,7 @@ package wire
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -67,13 +68,15 @@ type LineReader struct {
 	// Room, if set, is asked about long lines.
 	Room Room
 
-	r     *bufio.Reader
+	src   *unreader
+	r     *bufio.Reader // of src
 	limit func() int
 }
 
 // NewLineReader reads lines from r of at most limit() bytes.
 func NewLineReader(r io.Reader, limit func() int) *LineReader {
-	return &LineReader{r: bufio.NewReaderSize(r, 16<<10), limit: limit}
+	src := &unreader{r: r}
+	return &LineReader{src: src, r: bufio.NewReaderSize(src, 16<<10), limit: limit}
 }
 
 // Long lines are gathered here, so that an idle reader holds no large buffer.
@@ -88,8 +91,7 @@ func (l *LineReader) Next() ([]byte, error) {
 		defer longLines.Put(buf)
 		*buf = append((*buf)[:0], part...)
 		for errors.Is(err, bufio.ErrBufferFull) && len(*buf) <= l.limit() {
-			part, err = l.r.ReadSlice('\n')
-			*buf = append(*buf, part...)
+			*buf, err = l.appendMore(*buf)
 			if refusal := l.Room.For(min(len(*buf), l.limit())); refusal != nil {
 				return nil, &DroppedError{ID: l.skip(*buf, err).ID, Err: refusal}
 			}
@@ -104,6 +106,40 @@ func (l *LineReader) Next() ([]byte, error) {
 	}
 	return bytes.Clone(bytes.TrimSpace(part)), nil
 }
+
+// longRead is the size of a pipe's buffer, which one read can empty.
+const longRead = 64 << 10
+
+// appendMore is ReadSlice for a line that has filled l.r, and so left it empty. It reads
+// straight into line, which spares a copy and three of four system calls.
+func (l *LineReader) appendMore(line []byte) ([]byte, error) {
+	line = slices.Grow(line, longRead)
+	free := line[len(line):][:longRead]
+	n, err := l.src.Read(free)
+	if end := bytes.IndexByte(free[:n], '\n') + 1; end > 0 {
+		l.src.unread(free[end:n])
+		return line[:len(line)+end], nil
+	}
+	return line[:len(line)+n], cmp.Or(err, bufio.ErrBufferFull)
+}
+
+// An unreader is a reader that can be given back what was read too far.
+type unreader struct {
+	r    io.Reader
+	back []byte // comes before all of r
+}
+
+func (u *unreader) Read(p []byte) (int, error) {
+	if len(u.back) == 0 {
+		u.back = nil
+		return u.r.Read(p)
+	}
+	n := copy(p, u.back)
+	u.back = u.back[n:]
+	return n, nil
+}
+
+func (u *unreader) unread(p []byte) { u.back = slices.Concat(p, u.back) }
 
 // An answer's id stands before its payload or after it.
 var (

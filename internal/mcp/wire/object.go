@@ -111,7 +111,23 @@ func (o Object) Clone() Object {
 }
 
 // JSON returns o as JSON.
-func (o Object) JSON() []byte { return o.Append(nil) }
+func (o Object) JSON() []byte {
+	if o.size() < largeObject {
+		return o.Append(nil)
+	}
+	// Join does not clear its memory first, which would take longer than the copy.
+	parts := make([][]byte, 0, 2*len(o)+1)
+	separator := byte('{')
+	for _, m := range o {
+		key, _ := jsontext.AppendQuote([]byte{separator}, m.Name)
+		parts = append(parts, append(key, ':'), m.Value)
+		separator = ','
+	}
+	return bytes.Join(append(parts, []byte("}")), nil)
+}
+
+// largeObject is the size from which an object's bytes cost more than its members.
+const largeObject = 32 << 10
 
 // size is about the length of o as JSON, with room to close an envelope.
 func (o Object) size() int {
