@@ -57,6 +57,20 @@ type frame struct {
 	kind       kind
 	id         uint64
 	head, body []byte
+	// buffer has head and body, if the frame was read and is large.
+	buffer *largeBuffer
+}
+
+// Only responses have frames this large. New memory for each would cost more than its reading.
+type largeBuffer [maxRequest + maxPart]byte
+
+var largeBuffers = sync.Pool{New: func() any { return new(largeBuffer) }}
+
+// release lets another frame have f's memory.
+func (f frame) release() {
+	if f.buffer != nil {
+		largeBuffers.Put(f.buffer)
+	}
 }
 
 const prefixSize = 1 + 8 + 2 + 4
@@ -76,7 +90,13 @@ func readFrame(r *bufio.Reader, maxBody int) (frame, error) {
 		return frame{}, fmt.Errorf("%w: a frame is too large", errProtocol)
 	}
 	_, _ = r.Discard(prefixSize) // Peek has buffered it
-	data := make([]byte, headSize+bodySize)
+	var data []byte
+	if bodySize > maxRequest {
+		f.buffer = largeBuffers.Get().(*largeBuffer)
+		data = f.buffer[:headSize+bodySize]
+	} else {
+		data = make([]byte, headSize+bodySize)
+	}
 	if _, err := io.ReadFull(r, data); err != nil {
 		return frame{}, err
 	}

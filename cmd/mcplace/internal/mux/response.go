@@ -17,8 +17,8 @@ type Response struct {
 	frames chan frame
 	cause  error // why frames is closed; it is set before that
 
-	unread []byte // of the latest frame
-	ended  bool   // no more frames will come
+	latest frame // its body is what has not been read
+	ended  bool  // no more frames will come
 }
 
 // end says why no more frames come.
@@ -37,7 +37,7 @@ func (r *Response) begin() error {
 	r.Status = head.status
 	r.Length = head.length
 	r.ContentType = head.contentType
-	r.unread = f.body
+	r.latest = f
 	return err
 }
 
@@ -55,15 +55,18 @@ func (r *Response) next() (frame, error) {
 }
 
 func (r *Response) Read(p []byte) (int, error) {
-	for len(r.unread) == 0 {
+	for len(r.latest.body) == 0 {
 		f, err := r.next()
 		if err != nil {
 			return 0, err
 		}
-		r.unread = f.body
+		r.latest = f
 	}
-	n := copy(p, r.unread)
-	r.unread = r.unread[n:]
+	n := copy(p, r.latest.body)
+	r.latest.body = r.latest.body[n:]
+	if len(r.latest.body) == 0 {
+		r.latest.release() // once, since the loop above replaces the frame
+	}
 	return n, nil
 }
 
