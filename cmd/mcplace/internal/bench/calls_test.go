@@ -191,12 +191,12 @@ func BenchmarkCalls(b *testing.B) {
 		for range crowd {
 			r.clients = append(r.clients, connect())
 		}
-		rate(b, r.clients) // to warm up
 		rows = append(rows, r)
 	}
 	for b.Loop() {
 		for range *rounds {
 			for _, r := range rows {
+				rate(b, r.clients) // to warm up: a gateway that has been idle may have given its memory back
 				r.small = append(r.small, latency(b, r.clients[0], small))
 				r.rate = append(r.rate, rate(b, r.clients))
 				r.large = append(r.large, latency(b, r.clients[0], large))
