@@ -17,7 +17,8 @@ func TestRoutineProbesAreSpreadAndNoneWaitsForAHungOne(t *testing.T) {
 		hurried := make(chan struct{}, 1)
 		watch := func(wakeup chan struct{}) {
 			go (&prober{
-				wakeup: wakeup, pacer: pacer, report: func(error) {},
+				fleetSize: func() int64 { return 1 },
+				wakeup:    wakeup, pacer: pacer, report: func(error) {},
 				status: func(bool) linkStatus { return linkStatus{probeNeeded: true} },
 				probe: func() error {
 					begun.Add(1)
@@ -54,7 +55,8 @@ func TestAProbeThatWasAskedForTakesNoTurn(t *testing.T) {
 		var reports atomic.Int64
 		for _, ctx := range []context.Context{t.Context(), urgent.Mark(t.Context())} {
 			go (&prober{
-				pacer: full, report: func(error) { reports.Add(1) },
+				fleetSize: func() int64 { return 1 },
+				pacer:     full, report: func(error) { reports.Add(1) },
 				status: func(bool) linkStatus { return linkStatus{probeNeeded: true} },
 				probe:  func() error { return nil },
 			}).run(ctx)

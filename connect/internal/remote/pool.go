@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/mcplace/mcplace/connect/internal/shell"
@@ -30,6 +31,8 @@ type Pool struct {
 	environ []string
 	exec    Exec // may be nil
 	pacer   pacer
+	// watches counts the calls of Watch that are under way.
+	watches atomic.Int64
 
 	// mu guards what follows, and the counts and flags of each link, watcher and reader.
 	// It is a leaf, and is never held while the network is waited for.

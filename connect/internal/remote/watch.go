@@ -13,11 +13,16 @@ import (
 	"github.com/mcplace/mcplace/placement/config"
 )
 
-// The times between probes.
-var (
-	offlineBackoff = backoff.Policy{Min: time.Second, Max: 30 * time.Second, Jitter: 0.25}
-	onlineInterval = backoff.Policy{Min: 2 * time.Minute, Max: 2 * time.Minute, Jitter: 0.25}
-)
+// offlineBackoff spaces the probes of an environment that is offline.
+var offlineBackoff = backoff.Policy{Min: time.Second, Max: 30 * time.Second, Jitter: 0.25}
+
+// onlineInterval returns the time until an unused environment that is online is probed again. It
+// grows with a large fleet, whose probes would otherwise take whole cores while nothing happens.
+func onlineInterval(fleetSize int64) time.Duration {
+	const least, perEnv = 2 * time.Minute, 200 * time.Millisecond
+	interval := max(least, time.Duration(fleetSize)*perEnv)
+	return backoff.Policy{Min: interval, Max: interval, Jitter: 0.25}.Delay(0)
+}
 
 // A watcher is one call of Watch. Its fields are guarded by the pool's lock.
 type watcher struct {
@@ -54,6 +59,8 @@ func (s *envState) live() bool {
 // Watch reports why the route's last environment is offline, or nil, at first
 // and at each change, until ctx ends. While a link is open, it alone decides.
 func (p *Pool) Watch(ctx context.Context, route config.Route, report func(error)) {
+	p.watches.Add(1)
+	defer p.watches.Add(-1)
 	revision := route.Revision()
 	w := &watcher{wakeup: notify.NewWakeup(), probeNeeded: true}
 	p.withEnv(revision, func(env *envState) { env.watchers = append(env.watchers, w) })
@@ -61,11 +68,12 @@ func (p *Pool) Watch(ctx context.Context, route config.Route, report func(error)
 		env.watchers = slices.DeleteFunc(env.watchers, func(other *watcher) bool { return other == w })
 	})
 	prober := &prober{
-		wakeup: w.wakeup,
-		pacer:  p.pacer,
-		status: func(reset bool) linkStatus { return p.linkStatus(revision, w, reset) },
-		probe:  func() error { return p.probe(ctx, route) },
-		report: func(err error) { report(p.withRetry(revision, err)) },
+		wakeup:    w.wakeup,
+		pacer:     p.pacer,
+		fleetSize: p.watches.Load,
+		status:    func(reset bool) linkStatus { return p.linkStatus(revision, w, reset) },
+		probe:     func() error { return p.probe(ctx, route) },
+		report:    func(err error) { report(p.withRetry(revision, err)) },
 	}
 	prober.run(ctx)
 }
@@ -107,11 +115,12 @@ type linkStatus struct {
 
 // A prober decides when to probe and what to report. One goroutine runs it.
 type prober struct {
-	wakeup <-chan struct{}
-	pacer  pacer
-	status func(reset bool) linkStatus // reset clears probeNeeded and silenceErr
-	probe  func() error
-	report func(error)
+	wakeup    <-chan struct{}
+	pacer     pacer
+	fleetSize func() int64
+	status    func(reset bool) linkStatus // reset clears probeNeeded and silenceErr
+	probe     func() error
+	report    func(error)
 
 	reported *string     // the text of the last report: "" for online, and nil before the first
 	failures int         // offline states in a row
@@ -119,7 +128,7 @@ type prober struct {
 }
 
 func (p *prober) run(ctx context.Context) {
-	p.timer = time.NewTimer(onlineInterval.Max)
+	p.timer = time.NewTimer(onlineInterval(p.fleetSize()))
 	defer p.timer.Stop()
 	due := false
 	for {
@@ -170,7 +179,7 @@ func (p *prober) setState(err error) {
 	text := ""
 	if err == nil {
 		p.failures = 0
-		p.timer.Reset(onlineInterval.Delay(0))
+		p.timer.Reset(onlineInterval(p.fleetSize()))
 	} else {
 		text = err.Error()
 		p.timer.Reset(offlineBackoff.Delay(p.failures))

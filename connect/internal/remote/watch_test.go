@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -19,6 +20,7 @@ type world struct {
 	linkStatus linkStatus
 	answer     error
 	delay      time.Duration
+	fleetSize  atomic.Int64
 	probes     []time.Time
 	reports    []error
 	wakeup     chan struct{}
@@ -45,9 +47,10 @@ func watched(t *testing.T, test func(*testing.T, *world)) {
 	synctest.Test(t, func(t *testing.T) {
 		w := &world{wakeup: make(chan struct{}, 1)}
 		s := &prober{
-			wakeup: w.wakeup,
-			pacer:  newPacer(),
-			report: func(err error) { w.with(func() { w.reports = append(w.reports, err) }) },
+			wakeup:    w.wakeup,
+			pacer:     newPacer(),
+			fleetSize: w.fleetSize.Load,
+			report:    func(err error) { w.with(func() { w.reports = append(w.reports, err) }) },
 			status: func(reset bool) (v linkStatus) {
 				w.with(func() {
 					if v = w.linkStatus; reset {
@@ -83,6 +86,18 @@ func TestProbesBackOffWhileOfflineAndAreRareWhileOnline(t *testing.T) {
 			t.Errorf("reports = %v after %d probes in an hour", w.reports, len(w.probes))
 		}
 	})
+}
+
+func TestTheProbesOfAnIdleFleetDoNotGrowWithIt(t *testing.T) {
+	for _, size := range []int64{1000, 30_000} {
+		watched(t, func(t *testing.T, w *world) {
+			w.fleetSize.Store(size)
+			w.after(24*time.Hour, func() { w.linkStatus.probeNeeded = true })
+			if perSecond := float64(len(w.probes)) * float64(size) / (24 * 3600); perSecond < 4.5 || perSecond > 7 {
+				t.Errorf("a fleet of %d gets %.1f probes a second, want 5 to 7", size, perSecond)
+			}
+		})
+	}
 }
 
 func TestALiveLinkDecides(t *testing.T) {
