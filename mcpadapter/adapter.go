@@ -74,7 +74,7 @@ type Adapter struct {
 	inFlight  callCounter
 	budget    budget.Budget
 	learners  learners
-	debouncer debouncer
+	turns     *turns
 	timers    lazytimer.Group // of requests
 }
 
@@ -97,7 +97,7 @@ func New(ctx context.Context, loop *reconcile.Loop[*connect.Conn], opts Options)
 	}
 	tasks := newTaskGroup()
 	endpoints := newRegistry(tasks.ctx, loop)
-	a := &Adapter{loop: loop, opts: opts, endpoints: endpoints, tasks: tasks}
+	a := &Adapter{loop: loop, opts: opts, endpoints: endpoints, tasks: tasks, turns: newTurns()}
 	a.forks = a.newForks()
 	if err := a.openStores(ctx); err != nil {
 		tasks.stop(err)

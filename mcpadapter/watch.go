@@ -9,6 +9,9 @@ import (
 	"github.com/mcplace/mcplace/mcpadapter/internal/catalog"
 )
 
+// debounceDelay gathers a burst of changes into one notification.
+const debounceDelay = 20 * time.Millisecond
+
 // A watcher is a long-lived stream: a legacy GET, or a modern subscriptions/listen.
 type watcher struct {
 	adapter  *Adapter
@@ -28,11 +31,12 @@ func newWatcher(a *Adapter, ep *endpoint, out *outbox, updateListed func(catalog
 // run writes queued messages, and announces real changes of the lists, until ctx
 // or the lease ends or a write fails.
 func (w *watcher) run(ctx context.Context, send func(wire.Message) error) {
-	// It waits either for a change or for the delay after one, never for both.
+	// It waits for a change, then for the delay, then for its turn: two of the three are nil.
 	changed := w.endpoint.session.changed.Next()
 	var debounce <-chan time.Time
+	var turn chan<- struct{}
 	// The lists may have changed before the stream opened.
-	if err := w.announceChanges(send); err != nil {
+	if err := w.announceChanges(w.look(), send); err != nil {
 		return
 	}
 	for {
@@ -45,23 +49,36 @@ func (w *watcher) run(ctx context.Context, send func(wire.Message) error) {
 			}
 		case <-changed:
 			changed = nil
-			debounce = time.After(w.adapter.debouncer.delay(time.Now()))
+			debounce = time.After(debounceDelay)
 		case <-debounce:
+			debounce = nil
+			turn = w.adapter.turns.take
+		case turn <- struct{}{}:
+			turn = nil
 			changed = w.endpoint.session.changed.Next()
-			if err := w.announceChanges(send); err != nil {
+			var current *digests
+			w.adapter.turns.use(func() { current = w.look() })
+			if err := w.announceChanges(current, send); err != nil {
 				return
 			}
 		}
 	}
 }
 
-// announceChanges sends list_changed for each list that is not as the client knows it.
-func (w *watcher) announceChanges(send func(wire.Message) error) error {
+// look returns the digests of the lists as they are now, or nil if the lease has ended.
+func (w *watcher) look() *digests {
 	v, ok := w.endpoint.currentView()
 	if !ok {
+		return nil
+	}
+	return new(w.memo.current(w.adapter, v))
+}
+
+// announceChanges sends list_changed for each list that is not as the client knows it.
+func (w *watcher) announceChanges(current *digests, send func(wire.Message) error) error {
+	if current == nil {
 		return errLeaseEnded
 	}
-	current := w.memo.current(w.adapter, v)
 	var failed error
 	announced := "" // resources and templates follow each other, and share one notification
 	for k := range catalog.NumKinds {
