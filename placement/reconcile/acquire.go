@@ -32,6 +32,9 @@ func (l *Loop[C]) AcquireBackground(ctx context.Context, slot placement.Slot) (U
 
 // acquire waits as a call does, or as [Loop.AcquireBackground] does if late is set.
 func (l *Loop[C]) acquire(ctx context.Context, key placement.Slot, late bool) (Use[C], error) {
+	if !late && !l.called.Load() { // every call comes here, and a load does not contend
+		l.called.Store(true)
+	}
 	use, err := l.hold(ctx, key, late)
 	if refused, ok := errors.AsType[*UnavailableError](err); ok && refused.Status.Instance.Connect.Kind() == "unplaced" {
 		err = l.probes.withCause(err, refused.Status.Instance.RunsOn)

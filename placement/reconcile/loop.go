@@ -23,6 +23,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/mcplace/mcplace/internal/backoff"
@@ -66,6 +67,8 @@ type Loop[C Conn] struct {
 	planMu  sync.Mutex
 	planner *planner
 	probes  probes
+	// called says that a call has come since the present plan began.
+	called atomic.Bool
 
 	// Each event is applied under mu by the goroutine that has it, so a call
 	// waits for no other goroutine. No event costs more than a few slots, nothing
@@ -162,15 +165,33 @@ func (l *Loop[C]) carryOut(plan plan) {
 		l.publishEnv(env)
 		l.setProbe(env)
 	}
-	first := true
+	l.called.Store(false)
+	rested := time.Now()
 	for batch := range plan.batches {
-		if !first {
-			runtime.Gosched()
-		}
-		first = false
 		l.handle(batch)
+		if !batch.more {
+			continue
+		}
+		if !l.called.Load() {
+			rested = time.Now() // nobody needs a rest, and none is saved up
+		}
+		worked := time.Since(rested)
+		if worked < maxPlanning {
+			runtime.Gosched()
+			continue
+		}
+		backoff.Sleep(l.ctx, min(worked, maxRest))
+		rested = time.Now()
 	}
 }
+
+const (
+	// maxPlanning is how long a plan is carried out before it rests for as long, if calls are being
+	// made. Together with those who hear of its events it would keep two cores from them.
+	maxPlanning = 500 * time.Microsecond
+	// maxRest is for a process that was suspended meanwhile.
+	maxRest = 20 * time.Millisecond
+)
 
 // watchBackoff is the wait before a lost watch is opened again.
 var watchBackoff = backoff.Policy{Min: 100 * time.Millisecond, Max: 5 * time.Second}
