@@ -169,18 +169,23 @@ func (s *busy) changes(change func(round int)) string {
 	return fmt.Sprintf("in %.2f s; p99 %.1f ms (%.1f× %.1f ms), longest %.0f ms", median(applied), p99(meanwhile), p99(meanwhile)/p99(atRest), p99(atRest), slices.Max(meanwhile).Seconds()*1000)
 }
 
+// request makes one of the operator's, and reads its answer.
+func (s *busy) request(method, path, body string) {
+	req := must(http.NewRequestWithContext(s.b.Context(), method, s.URL+path, strings.NewReader(body)))
+	req.Header.Set("Authorization", "Bearer "+s.Token.Reveal())
+	resp := must(http.DefaultClient.Do(req)) //nolint:bodyclose // the linter does not see through must
+	must(io.Copy(io.Discard, resp.Body))
+	if must(0, resp.Body.Close()); resp.StatusCode != http.StatusOK {
+		s.b.Fatalf("%s %s: %s", method, path, resp.Status)
+	}
+}
+
 // get returns the median time of a request.
 func (s *busy) get(path string) string {
 	var times []float64
 	for range 51 {
-		req := must(http.NewRequestWithContext(s.b.Context(), http.MethodGet, s.URL+path, nil))
-		req.Header.Set("Authorization", "Bearer "+s.Token.Reveal())
 		before := time.Now()
-		resp := must(http.DefaultClient.Do(req)) //nolint:bodyclose // the linter does not see through must
-		must(io.Copy(io.Discard, resp.Body))
-		if must(0, resp.Body.Close()); resp.StatusCode != http.StatusOK {
-			s.b.Fatalf("%s: %s", path, resp.Status)
-		}
+		s.request(http.MethodGet, path, "")
 		times = append(times, time.Since(before).Seconds()*1000)
 	}
 	return fmt.Sprintf("%.1f ms", median(times))
@@ -197,10 +202,17 @@ func BenchmarkScale(b *testing.B) {
 				for _, path := range []string{"/v1/instances?limit=1", "/v1/sessions?limit=1", "/v1/envs?limit=1", "/metrics"} {
 					fmt.Printf("| %s | %s |\n", path, s.get(path))
 				}
-				fmt.Printf("| An environment is added or removed | %s |\n", s.changes(func(round int) {
-					want := s.sessions + round%2
-					s.save("--envs", boxes(want))
-					s.await("the fleet has changed", func() bool { return s.total("/v1/envs?limit=1") == want })
+				fmt.Printf("| An environment is added or removed by the API | %s |\n", s.changes(func(round int) {
+					if round%2 == 1 {
+						s.request(http.MethodPut, "/v1/envs/added", `{"type": "exec", "command": ["env"]}`)
+					} else {
+						s.request(http.MethodDelete, "/v1/envs/added", "")
+					}
+				}))
+				files := []string{boxes(s.sessions), boxes(s.sessions + 1)}
+				fmt.Printf("| The same in envs.json | %s |\n", s.changes(func(round int) {
+					s.save("--envs", files[round%2])
+					s.await("the fleet has changed", func() bool { return s.total("/v1/envs?limit=1") == s.sessions+round%2 })
 				}))
 				fmt.Printf("| A server of every session is edited | %s |\n", s.changes(func(round int) {
 					last := func() []api.Instance {
