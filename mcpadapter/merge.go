@@ -22,7 +22,7 @@ type listEntry struct {
 func (a *Adapter) merge(v view, tables []*catalog.RouteTable, k catalog.Kind) iter.Seq[listEntry] {
 	return func(yield func(listEntry) bool) {
 		for i, table := range tables {
-			if table == nil {
+			if table == nil || len(table.Items(k)) == 0 {
 				continue
 			}
 			for e := range a.entriesOf(v, tables, i, k) {

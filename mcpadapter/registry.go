@@ -184,7 +184,7 @@ func topicsOf(v *reconcile.View) []topic {
 	if v == nil {
 		return nil
 	}
-	var topics []topic
+	topics := make([]topic, 0, len(v.Placement.Instances)+4) // with room for a few shared slots and locations
 	for _, in := range v.Placement.Instances {
 		topics = append(topics, topic{server: serverkey.Of(in.Slot)})
 		if in.Session == "" {

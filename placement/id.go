@@ -30,7 +30,9 @@ func hashCommon(d *digest.Fields, in *Instance, kind, revision string, target []
 	d.Int(int64(in.Entry.Timeout))
 	d.Bool(in.Entry.NoRoots)
 	d.String(kind)
-	return hashFields(d, append(target, protocolField(in.Entry)))
+	writeFields(d, target...)
+	writeFields(d, protocolField(in.Entry))
+	return d.Sum()
 }
 
 // hashID adds the slot, and a program's cwd, envFile and base. Those are often
@@ -49,24 +51,25 @@ func hashID(d *digest.Fields, in *Instance, common ID, paths ...string) ID {
 	return d.Sum()
 }
 
-func hashFields(d *digest.Fields, fields []field) ID {
+func writeFields(d *digest.Fields, fields ...field) {
 	for _, f := range fields {
 		if len(f.value) > 0 {
 			d.String(f.name)
 			d.Strings(f.value)
 		}
 	}
-	return d.Sum()
 }
 
 // DefinitionID hashes the server's entry as written and the machine it runs on.
 // Instances with one DefinitionID are the same server in different directories.
 func (in Instance) DefinitionID() ID {
-	fields := append(entryFields(in.Entry), text("source", string(in.Source)), text("runsOn", in.RunsOn))
+	var d digest.Fields
+	writeFields(&d, entryFields(in.Entry)...)
+	writeFields(&d, text("source", string(in.Source)), text("runsOn", in.RunsOn))
 	if r, ok := in.Connect.(*Remote); ok {
-		fields = append(fields, text("revision", r.Revision))
+		writeFields(&d, text("revision", r.Revision))
 	}
-	return hashFields(new(digest.Fields), fields)
+	return d.Sum()
 }
 
 // entryFields lists what an entry says about its server, before any path is resolved.

@@ -88,7 +88,8 @@ func (p *placer) confineID(id ID, s *Sandbox) ID {
 		return id
 	}
 	p.digest.Digest(id)
-	return hashFields(&p.digest, s.fields())
+	writeFields(&p.digest, s.fields()...)
+	return p.digest.Sum()
 }
 
 // noSandboxReason says why a sandboxed program does not run on an environment.

@@ -50,7 +50,8 @@ func (e Envs) Reload(data []byte) (Envs, []Problem) {
 		return e, file.problems
 	}
 
-	f := fleet{last: map[string]Env{}, sources: map[string]envSource{}}
+	f := fleet{last: make(map[string]Env, len(e)), sources: make(map[string]envSource, len(members))}
+	f.envs = slices.Grow(f.envs, len(members))
 	for _, env := range e {
 		f.last[env.Name] = env
 	}

@@ -2,6 +2,7 @@ package config
 
 import (
 	"fmt"
+	"slices"
 )
 
 // maxHops bounds a chain of vias.
@@ -54,6 +55,10 @@ func (f *fleet) add(r *reader, n *node) {
 // repairRoutes leaves only environments that can be reached. It blames a via that
 // was edited before one that was not, which the first may have broken.
 func (f *fleet) repairRoutes() {
+	if !slices.ContainsFunc(f.envs, func(env Env) bool { return !env.direct() }) {
+		f.index()
+		return
+	}
 	for {
 		changed := f.revertBadVias(true)
 		if !changed {
@@ -69,7 +74,7 @@ func (f *fleet) repairRoutes() {
 // and reports whether there was one.
 func (f *fleet) revertBadVias(editedOnly bool) (changed bool) {
 	f.index()
-	var next Envs
+	next := slices.Grow(Envs(nil), len(f.envs))
 	for _, env := range f.envs {
 		last, known := f.last[env.Name]
 		edited := !known || last.Via != env.Via
@@ -116,7 +121,7 @@ func (f *fleet) viaError(env Env) string {
 	return ""
 }
 
-// warnOfAmbiguity follows repairRoutes, whose last round has left the index true.
+// warnOfAmbiguity follows repairRoutes, which has left the index true.
 func (f *fleet) warnOfAmbiguity() {
 	for _, env := range f.envs {
 		if env.ID == "" {

@@ -53,7 +53,9 @@ func newPlanner(home string) *planner {
 // fleet returns the whole fleet, at the cost of a copy.
 func (p *planner) fleet() placement.Fleet {
 	f := placement.Fleet{Home: p.home}
-	for _, m := range p.machines.Machines() {
+	machines := p.machines.Machines()
+	f.Envs = slices.Grow(f.Envs, len(machines))
+	for _, m := range machines {
 		f.Envs = append(f.Envs, m.Env)
 		if _, offline := p.offline[m.Name]; offline {
 			f.Offline = append(f.Offline, m.Name)

@@ -34,9 +34,13 @@ func (r *record) dependent(entry placement.ID, relevant []*listing) Parts {
 	return parts
 }
 
-// knowing returns the listings that have all these parts.
+// knowing returns the listings that have all these parts, which may be listings itself.
 func knowing(listings []*listing, parts Parts) []*listing {
-	return slices.DeleteFunc(slices.Clone(listings), func(l *listing) bool { return l.Parts.known()&parts != parts })
+	lacks := func(l *listing) bool { return l.Parts.known()&parts != parts }
+	if !slices.ContainsFunc(listings, lacks) {
+		return listings
+	}
+	return slices.DeleteFunc(slices.Clone(listings), lacks)
 }
 
 // keepDisagreements is for a record that is being made without the listing gone.

@@ -66,7 +66,7 @@ func expired(day time.Time) bool { return time.Since(day) > recordTTL }
 
 // relevant returns the listings of q's entry that were made with q's variables, the latest first.
 func (r *record) relevant(q query) []*listing {
-	var found []*listing
+	found := make([]*listing, 0, len(r.Listings))
 	var matched variables // the last that did, which spares most of the hashing
 	for i := range r.Listings {
 		l := &r.Listings[i]
@@ -105,7 +105,7 @@ func (r *record) answer(q query) digests {
 		witnesses := knowing(listings, 1<<part)
 		failsEverywhere := len(witnesses) == 0 && enough(failures(listings, part), q.Repository)
 		switch {
-		case !dependent.has(part) && enough(origins(witnesses), q.Repository):
+		case !dependent.has(part) && enough(witnesses, q.Repository):
 			parts[part] = witnesses[0].Parts[part]
 		case own.failing().has(part) || failsEverywhere:
 			parts[part] = failedList
@@ -114,35 +114,27 @@ func (r *record) answer(q query) digests {
 	return parts
 }
 
-// failures returns the origins of the listings in which a part is failing.
-func failures(listings []*listing, part int) []origin {
-	var found []origin
+// failures returns the listings in which a part is failing.
+func failures(listings []*listing, part int) []*listing {
+	var found []*listing
 	for _, l := range listings {
 		if l.failing().has(part) {
-			found = append(found, l.origin)
+			found = append(found, l)
 		}
 	}
 	return found
 }
 
-func origins(listings []*listing) []origin {
-	all := make([]origin, len(listings))
-	for i, l := range listings {
-		all[i] = l.origin
-	}
-	return all
-}
-
-// enough reports whether what these origins agree on holds for a place in a
+// enough reports whether what these listings agree on holds for a place in a
 // repository. That takes two places. If all are in one repository, they may
 // agree on something of its own, so they speak only for that one.
-func enough(witnesses []origin, repository string) bool {
+func enough(witnesses []*listing, repository string) bool {
 	if len(witnesses) == 0 {
 		return false
 	}
 	first := witnesses[0]
-	twoPlaces := slices.ContainsFunc(witnesses, func(o origin) bool { return o.Place != first.Place })
-	twoRepositories := slices.ContainsFunc(witnesses, func(o origin) bool { return o.Repository != first.Repository })
+	twoPlaces := slices.ContainsFunc(witnesses, func(l *listing) bool { return l.Place != first.Place })
+	twoRepositories := slices.ContainsFunc(witnesses, func(l *listing) bool { return l.Repository != first.Repository })
 	return twoPlaces && (twoRepositories || first.Repository == repository)
 }
 

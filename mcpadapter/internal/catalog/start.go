@@ -58,11 +58,11 @@ func (c *Cache) ClaimStart(ctx context.Context, in *placement.Instance, need Par
 	if !c.Cacheable(in) {
 		reliance = OnNone
 	}
-	var witnesses []origin
+	var witnesses []*listing
 	if reliance == OnAny {
 		known := c.recordOf(ctx, in)
 		listings := known.relevant(query{origin: own.origin, environ: s.Environ})
-		witnesses = origins(knowing(listings, need))
+		witnesses = knowing(listings, need)
 		if known.dependent(own.Entry, listings)&need != 0 {
 			reliance = OnSamePlace
 		}
@@ -98,7 +98,7 @@ func (c *Cache) ClaimStart(ctx context.Context, in *placement.Instance, need Par
 
 // covering returns nil unless the starts under way, with the listings of these witnesses,
 // may tell all that own would. The channel is closed when one of them ends. It needs Cache.mu.
-func (s *serverStarts) covering(own *start, reliance Reliance, witnesses []origin) <-chan struct{} {
+func (s *serverStarts) covering(own *start, reliance Reliance, witnesses []*listing) <-chan struct{} {
 	if reliance == OnNone {
 		return nil
 	}
@@ -111,7 +111,7 @@ func (s *serverStarts) covering(own *start, reliance Reliance, witnesses []origi
 			return other.ended
 		}
 		awaited = true
-		witnesses = append(witnesses, other.origin)
+		witnesses = append(witnesses, &listing{origin: other.origin})
 	}
 	if reliance == OnAny && awaited && enough(witnesses, own.Repository) {
 		return s.ended.Next()

@@ -35,12 +35,12 @@ func newSessions() *sessions {
 	return &sessions{members: map[circle]*members{}, known: map[string]*reconcile.View{}, nodes: btree.NewFreeListG[string](btree.DefaultFreeListSize)}
 }
 
-// circlesOf may repeat one.
-func circlesOf(v *reconcile.View) []circle {
+// appendCircles appends those of a session. It may repeat one.
+func appendCircles(circles []circle, v *reconcile.View) []circle {
 	if v == nil {
-		return nil
+		return circles
 	}
-	circles := []circle{{}}
+	circles = append(circles, circle{})
 	for _, site := range v.Session.Sites {
 		circles = append(circles, circle{site: site.Location}, circle{site: lease.Location{Env: site.Env}}, circle{site: lease.Location{Cwd: site.Cwd}})
 	}
@@ -61,8 +61,9 @@ func hasErrors(v *reconcile.View) bool {
 
 // set records a session's view. A nil one removes it.
 func (ix *sessions) set(name string, v *reconcile.View) {
-	before := circlesOf(ix.known[name])
-	after := circlesOf(v)
+	// Most sessions' circles fit these, which are on the stack.
+	before := appendCircles(make([]circle, 0, 16), ix.known[name])
+	after := appendCircles(make([]circle, 0, 16), v)
 	if v == nil {
 		delete(ix.known, name)
 	} else {
