@@ -35,17 +35,6 @@ func (t *Table) finish(instances []Instance) {
 	}
 }
 
-// Unabridged returns a slot's instance as [Table.Placement] has it, whatever [Table.Brief] says.
-func (t *Table) Unabridged(slot Slot) (Instance, bool) {
-	e := t.entries[slot]
-	if e == nil {
-		return Instance{}, false
-	}
-	one := []Instance{t.instanceOf(e)}
-	t.placer.finish(one)
-	return one[0], true
-}
-
 // otherWork returns a few machines that an instance's session works on, but for
 // the one that the instance has asked for. An instance that sessions share has
 // none, since no session may hear of another's.

@@ -18,7 +18,7 @@ type Table struct {
 	// Brief shortens the [Unplaced.Reason] that Instance and Session give, which
 	// otherwise lists every environment and so changes with each. With more than ten,
 	// it names a few that the server could use, and a few that the instance's own
-	// session works on. Set it before use.
+	// session works on. It must be the same at every change of the Table.
 	Brief bool
 
 	placer   *placer

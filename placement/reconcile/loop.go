@@ -186,8 +186,8 @@ func (l *Loop[C]) carryOut(plan plan) {
 }
 
 const (
-	// maxPlanning is how long a plan is carried out before it rests for as long, if calls are being
-	// made. Together with those who hear of its events it would keep two cores from them.
+	// maxPlanning is how long a plan is carried out before it rests for as long, once a call has
+	// come. Together with those who hear of its events it would keep two cores from them.
 	maxPlanning = 500 * time.Microsecond
 	// maxRest is for a process that was suspended meanwhile.
 	maxRest = 20 * time.Millisecond

@@ -232,6 +232,14 @@ func (p *planner) slot(key placement.Slot) slotChange {
 	return slotChange{key: key, in: in, leased: leased}
 }
 
+// unabridged returns a slot's instance, or nil, with the reason that the whole placement has.
+func (p *planner) unabridged(key placement.Slot) *placement.Instance {
+	p.table.Brief = false // only for this read
+	in, _ := p.table.Instance(key)
+	p.table.Brief = true
+	return in
+}
+
 // session makes a session's next view.
 func (p *planner) session(name string, news map[string]*lease.Session) sessionChange {
 	s, isNews := news[name]

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -57,6 +59,14 @@ func (l *Loop[C]) Env(name string) (EnvStatus, bool) {
 		return EnvStatus{}, false
 	}
 	return l.probes.statusOf(env), true
+}
+
+// OfflineEnvs returns the names of the environments whose [EnvStatus] has an
+// error, in no order. Those that are online cost it nothing.
+func (l *Loop[C]) OfflineEnvs() []string {
+	l.probes.mu.Lock()
+	defer l.probes.mu.Unlock()
+	return slices.AppendSeq(slices.Collect(maps.Keys(l.probes.offline)), maps.Keys(l.probes.unroutable))
 }
 
 func (ps *probes) statusOf(env config.Env) EnvStatus {

@@ -209,11 +209,26 @@ func (l *Loop[C]) Placement() placement.Placement {
 	return l.planner.table.Placement()
 }
 
+// Placed returns a slot's instance as [Loop.Placement] has it, without the cost of all others.
+// Unlike a [Status], it lists even a large fleet in the reason why the instance has no place.
+func (l *Loop[C]) Placed(slot placement.Slot) (placement.Instance, bool) {
+	l.planMu.Lock()
+	defer l.planMu.Unlock()
+	in := l.planner.unabridged(slot)
+	if in == nil {
+		return placement.Instance{}, false
+	}
+	return *in, true
+}
+
 // Config returns the config and fleet in force.
 func (l *Loop[C]) Config() (config.Config, placement.Fleet) {
 	fleet := l.fleet()
 	return *l.views.config.Load(), fleet
 }
+
+// OwnerConfig returns the config in force. Unlike [Loop.Config] it copies no fleet, and never waits.
+func (l *Loop[C]) OwnerConfig() config.Config { return *l.views.config.Load() }
 
 // Limits returns the limits of the config in force, with defaults filled in. Unlike
 // [Loop.Config] it never waits.

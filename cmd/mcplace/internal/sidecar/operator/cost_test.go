@@ -48,6 +48,11 @@ func TestTheOperatorIsToldTheWholeFleetOfAnUnplacedInstance(t *testing.T) {
 		t.Fatalf("got %+v", spec.Connect)
 	}
 	equal(t, "the reason", why.Reason, r.Loop.Placement().Instances[0].Connect.(*placement.Unplaced).Reason)
+
+	r.lease("b")
+	if told := r.Loop.View("b").Placement.Instances[0].Connect.(*placement.Unplaced); strings.Contains(told.Reason, "box0000") {
+		t.Errorf("a later session is told %s", told.Reason)
+	}
 }
 
 // It is not parallel, since it counts what the whole process allocates.

@@ -78,7 +78,7 @@ func (o *Operator) Instance(_ context.Context, ref api.Ref) (api.InstanceDetail,
 	detail := api.InstanceDetail{Instance: o.Summary(st), Spec: st.Instance}
 	if _, unplaced := st.Instance.Connect.(*placement.Unplaced); unplaced {
 		// What a call is told leaves a large fleet out. The operator gets all of it.
-		if in, ok := o.Loop.Unabridged(st.Instance.Slot); ok && in.ID == st.Instance.ID {
+		if in, ok := o.Loop.Placed(st.Instance.Slot); ok && in.ID == st.Instance.ID {
 			detail.Spec = in
 		}
 	}
