@@ -96,7 +96,7 @@ func (h httpConn) SessionLost() { h.conn.serverRequests.cancelAll() }
 
 func (h httpConn) Handshake(ctx context.Context, modern bool) error {
 	if h.conn.unopened() {
-		if err := proc.CheckRoomForSession(); err != nil {
+		if err := proc.CheckRoomForUse(); err != nil {
 			return err
 		}
 	}

@@ -30,9 +30,9 @@ var (
 // CheckRoomForStart refuses a start that would keep a connection open, where a program's would be refused.
 func CheckRoomForStart() error { return quarter.checkNext() }
 
-// CheckRoomForSession refuses a further lasting connection to a running server. A
-// client's call asks for that, so it may take half of what starts leave.
-func CheckRoomForSession() error { return eighth.checkNext() }
+// CheckRoomForUse refuses a connection that starts nothing, such as a probe's or a further
+// one to a running server. Those may take half of what starts leave.
+func CheckRoomForUse() error { return eighth.checkNext() }
 
 // checkNext checks the descriptor that would be opened next.
 func (r reserve) checkNext() error {

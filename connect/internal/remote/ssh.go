@@ -73,6 +73,9 @@ func (l *link) heldRefusal(ctx context.Context, target *sshdial.Target) error {
 
 // handshake connects from the end of before. It also returns the server's penalty for that.
 func (l *link) handshake(ctx context.Context, before config.Route, target *sshdial.Target, done trace) (time.Duration, error) {
+	if err := l.checkRoom(before); err != nil {
+		return 0, err
+	}
 	began := time.Now()
 	openCtx, cancel := l.withOpenTimeout(ctx)
 	defer cancel()
@@ -110,13 +113,21 @@ func (l *link) handshake(ctx context.Context, before config.Route, target *sshdi
 	return 0, nil
 }
 
+// checkRoom refuses a connection from the host that would take a descriptor from clients.
+func (l *link) checkRoom(before config.Route) error {
+	switch {
+	case len(before) > 0: // it goes through another link
+		return nil
+	case l.purpose == greeting: // a sound machine must not count as offline because starts have filled their part
+		return proc.CheckRoomForUse()
+	}
+	return proc.CheckRoomForStart()
+}
+
 // connect returns a connection to the target's port from the end of route.
 func (p *Pool) connect(ctx context.Context, route config.Route, t *sshdial.Target, done trace) (net.Conn, error) {
 	resolved := t.User + "@" + t.Addr()
 	if len(route) == 0 && t.ProxyCommand == "" {
-		if err := proc.CheckRoomForStart(); err != nil {
-			return nil, err
-		}
 		conn, err := new(net.Dialer).DialContext(ctx, "tcp", t.Addr())
 		if dns, ok := errors.AsType[*net.DNSError](err); ok {
 			return nil, fmt.Errorf(`the name %q does not resolve (%s): check "host" and ~/.ssh/config`, t.Host, dns.Err)
