@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net/http"
 	"slices"
 	"strings"
@@ -252,4 +253,48 @@ func TestAResubscriptionThatHangsHoldsUpNoCall(t *testing.T) {
 		t.Fatal(err)
 	}
 	testserver.Eventually(t, "it has subscribed again", func() bool { return m.count("resources/subscribe") == 3 })
+}
+
+func TestResubscriptionsAreTriedAgainAFewAtATime(t *testing.T) {
+	t.Parallel()
+	const subscriptions, atOnce = 64, 8
+	m := newMock(t)
+	c := startURL(t, m.url)
+	for i := range subscriptions {
+		if _, err := c.Subscribe(t.Context(), fmt.Sprint("test://", i), func(json.RawMessage) {}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	var renewed atomic.Bool
+	var retried atomic.Int32
+	answer := make(chan struct{})
+	m.on(func(w http.ResponseWriter, r *posted) bool {
+		switch {
+		case r.Header.Get("Mcp-Session-Id") == "session-1":
+			return respond(w, http.StatusNotFound, "", "")
+		case r.name != "resources/subscribe":
+			return false
+		case !renewed.Load():
+			return respond(w, http.StatusServiceUnavailable, "", "")
+		}
+		retried.Add(1)
+		select {
+		case <-answer:
+		case <-r.Context().Done():
+		}
+		return false
+	})
+	if err := readNote(t, c); err != nil {
+		t.Fatal(err)
+	}
+	renewed.Store(true)
+	testserver.Eventually(t, "some are tried again", func() bool { return retried.Load() >= atOnce })
+	if err := readNote(t, c); err != nil {
+		t.Fatal(err)
+	}
+	if n := retried.Load(); n != atOnce {
+		t.Errorf("%d are under way at once, want %d", n, atOnce)
+	}
+	close(answer)
+	testserver.Eventually(t, "all are made again", func() bool { return retried.Load() == subscriptions })
 }

@@ -42,6 +42,9 @@ func (c *Conn) Subscribe(ctx context.Context, uri string, updated func(params js
 type subscriptions struct {
 	client  *client
 	catalog *catalog
+	// retries bounds the subscriptions that are made again at once, since thousands may
+	// be due together. It is taken before a subscription's sem.
+	retries *semaphore.Weighted
 
 	// mu guards what follows, and each subscription's watchers. It is never held
 	// during a request. Watchers are called under it, so none is after its cancel.
@@ -69,7 +72,7 @@ type watcher struct {
 }
 
 func newSubscriptions(client *client, catalog *catalog) *subscriptions {
-	return &subscriptions{client: client, catalog: catalog, byURI: map[string]*subscription{}}
+	return &subscriptions{client: client, catalog: catalog, retries: semaphore.NewWeighted(maxRestoreCalls), byURI: map[string]*subscription{}}
 }
 
 // watch adds w to the subscription to uri, which it makes if there is none.
@@ -176,6 +179,10 @@ func (s *subscriptions) keepResubscribing(peer *rpc.Peer, sub *subscription) {
 
 // resubscribe does nothing if sub has ended, or a later session has been given it.
 func (s *subscriptions) resubscribe(peer *rpc.Peer, sub *subscription) error {
+	if err := s.retries.Acquire(s.client.ctx, 1); err != nil {
+		return err
+	}
+	defer s.retries.Release(1)
 	if err := sub.sem.Acquire(s.client.ctx, 1); err != nil {
 		return err
 	}
