@@ -49,6 +49,7 @@ type file struct {
 	text     string
 	failure  string // why the last read failed; empty if it did not
 	found    bool   // it has been read at some time
+	piped    bool   // it has been a pipe ever since the first read
 	problems []config.Problem
 }
 
@@ -126,10 +127,15 @@ func (fl *file) read(log *slog.Logger, first bool, parse func([]byte) []config.P
 // writer, and the wait for one would hold up the status, all reloads and the shutdown.
 func (fl *file) content(first bool) ([]byte, error) {
 	info, err := os.Stat(fl.path)
-	if !first && err == nil && info.Mode().Type() == fs.ModeNamedPipe {
-		return nil, errors.New("it is a pipe, which is read only when the sidecar starts")
+	isPipe := err == nil && info.Mode().Type() == fs.ModeNamedPipe
+	fl.piped = isPipe && (first || fl.piped)
+	switch {
+	case first || !isPipe:
+		return readlimit.Config(fl.path)
+	case fl.piped: // what it gave stands, and so do the problems of that
+		return []byte(fl.text), nil
 	}
-	return readlimit.Config(fl.path)
+	return nil, errors.New("it is a pipe, which is read only when the sidecar starts")
 }
 
 // unchanged reports whether a read has had the same result as the last one.
