@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/mcplace/mcplace/internal/readlimit"
 	"github.com/mcplace/mcplace/internal/text/jsonc"
 )
 
@@ -25,7 +26,7 @@ func (t *translation) beside(name string, parse func([]byte) (*node, *jsonc.Erro
 	}
 	var data []byte
 	if err == nil {
-		data, err = readAtMost(path, foreignFile.Bytes+1)
+		data, err = readlimit.File(path, foreignFile.Bytes)
 	}
 	if err != nil {
 		t.errorf(&node{}, "%s may restrict these servers, and cannot be read: %v", path, err)

@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 
+	"github.com/mcplace/mcplace/internal/readlimit"
 	"github.com/mcplace/mcplace/internal/text/jsonc"
 	"github.com/mcplace/mcplace/placement/config"
 )
@@ -49,7 +50,7 @@ type Entry struct {
 
 // ReadFile is [Read] for the file at path. One that cannot be read gives a problem.
 func ReadFile(path string, d Dialect) File {
-	data, err := readAtMost(path, foreignFile.Bytes+1)
+	data, err := readFor(path, d)
 	if err == nil {
 		return Read(path, data, d)
 	}
@@ -59,13 +60,18 @@ func ReadFile(path string, d Dialect) File {
 	return File{Dialect: d, Problems: []config.Problem{{Severity: config.SeverityError, Message: "the file cannot be read: " + err.Error()}}}
 }
 
-func readAtMost(path string, limit int) ([]byte, error) {
+// readFor refuses a file that is too large for any client. Of one of our own it reads
+// just enough for its parser to name the limit, which is lower.
+func readFor(path string, d Dialect) ([]byte, error) {
+	if d == "" || d.Foreign() {
+		return readlimit.File(path, foreignFile.Bytes)
+	}
 	f, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
 	defer f.Close()
-	return io.ReadAll(io.LimitReader(f, int64(limit)))
+	return io.ReadAll(io.LimitReader(f, readlimit.ConfigBytes+1))
 }
 
 // Read reads data, the content of path, as d. If d is empty, the path and the shape decide.
