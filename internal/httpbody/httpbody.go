@@ -24,6 +24,8 @@ const (
 	minRate = 64 << 10
 	// checkInterval is how often an unfinished body is looked at. Most are done before the first look.
 	checkInterval = time.Second
+	// maxDiscard is the most that is read of a body that is too long.
+	maxDiscard = 64 << 20
 )
 
 // ErrTooSlow says that a body has missed its deadline.
@@ -175,3 +177,11 @@ func (b *Body) wait(reserve func(context.Context, int) error, size int) error {
 // discard reads a refused body to its end, since many clients hear no refusal
 // before they have sent all. One that has been given up ends at once.
 func (b *Body) discard(limit int) { _, _ = io.CopyN(io.Discard, b, int64(limit)) }
+
+// Discard reads the rest of a body that is too long, so that its client hears that. It does
+// not begin on one that is said to be so long that it would give up before the end.
+func (b *Body) Discard() {
+	if b.request.ContentLength <= maxDiscard {
+		b.discard(maxDiscard)
+	}
+}

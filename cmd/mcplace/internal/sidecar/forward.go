@@ -202,6 +202,7 @@ func readBody(w http.ResponseWriter, r *http.Request, limit int, hold *budget.Ho
 	case err == nil, errors.Is(err, errNotHolder):
 		return data, err
 	case errors.As(err, new(*wire.TooLongError)):
+		body.Discard()
 		return nil, api.Fail(http.StatusRequestEntityTooLarge, api.CodeTooLarge, fmt.Errorf("the body is over the limit of %d bytes", limit))
 	case errors.Is(err, budget.ErrNoRoom):
 		return nil, api.Fail(http.StatusTooManyRequests, sessionapi.CodeUnavailable, err)

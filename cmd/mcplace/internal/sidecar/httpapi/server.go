@@ -34,19 +34,19 @@ const (
 
 // LimitBody returns the request's body, which fails once it is past a bound or its deadline. Close it.
 func LimitBody(w http.ResponseWriter, r *http.Request) io.ReadCloser {
-	bytes := http.MaxBytesReader(w, httpbody.Open(w, r, nil, nil), MaxBody)
-	return limitedBody{Reader: readlimit.Values(bytes, maxValues), bytes: bytes}
+	body := httpbody.Open(w, r, nil, nil)
+	return limitedBody{Reader: readlimit.Values(http.MaxBytesReader(w, body, MaxBody), maxValues), body: body}
 }
 
 type limitedBody struct {
 	io.Reader
-	bytes io.ReadCloser // what Reader reads
+	body *httpbody.Body // what Reader reads
 }
 
 // Close discards the rest, since many clients hear no refusal before they have sent all.
 func (b limitedBody) Close() error {
-	_, _ = io.Copy(io.Discard, b.bytes)
-	return b.bytes.Close()
+	b.body.Discard()
+	return b.body.Close()
 }
 
 // A Handler answers a request, or returns the error to answer it with.
