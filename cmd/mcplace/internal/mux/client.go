@@ -10,14 +10,15 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 )
 
 var (
 	// ErrNotTaken says that a request was not sent, since it is too large or the
 	// connection is full or retired. Send it some other way.
 	ErrNotTaken = errors.New("the shared connection cannot take the request")
-	// ErrTooLate says that no handler has got a request, or ever will.
-	ErrTooLate = errors.New("the server is shutting down")
+	// ErrTooLate says that a connection has ended before a request: no handler has got that, or ever will.
+	ErrTooLate = errors.New("the server has closed the connection")
 
 	errAborted = errors.New("the server gave up its response")
 )
@@ -36,20 +37,34 @@ func NewHeader(h http.Header) Header {
 // A Client is the client's end of an upgraded connection. It is safe for concurrent use.
 type Client struct {
 	conn net.Conn
-	out  frameWriter
+	sent countingWriter // to conn
+	out  frameWriter    // to sent
 	// orderMu is held from choosing a request's id until its frame is added. It comes before the other locks.
 	orderMu sync.Mutex
 
-	// mu guards what follows. It is a leaf.
+	// mu guards what follows. It comes before a response's.
 	mu      sync.Mutex
 	open    map[uint64]*Response // until their last frames, even if they were given up
 	lastID  uint64
 	retired bool // no more requests are sent, and the last answer closes the connection
 }
 
+// A countingWriter counts the bytes that w has taken.
+type countingWriter struct {
+	w     io.Writer
+	count atomic.Int64
+}
+
+func (w *countingWriter) Write(p []byte) (int, error) {
+	n, err := w.w.Write(p)
+	w.count.Add(int64(n))
+	return n, err
+}
+
 // NewClient owns conn from now on. In reads from it, and has just read the server's 101.
 func NewClient(conn net.Conn, in *bufio.Reader) *Client {
-	c := &Client{conn: conn, out: frameWriter{w: bufio.NewWriter(conn)}, open: map[uint64]*Response{}}
+	c := &Client{conn: conn, sent: countingWriter{w: conn}, open: map[uint64]*Response{}}
+	c.out.w = bufio.NewWriter(&c.sent)
 	go c.readLoop(in)
 	return c
 }
@@ -66,18 +81,22 @@ func (c *Client) Post(ctx context.Context, header Header, body []byte) (*Respons
 	if !Fits(header, body) {
 		return nil, ErrNotTaken
 	}
-	r := &Response{client: c, ctx: ctx, frames: make(chan frame, 1)}
+	r := &Response{client: c, ctx: ctx, changed: make(chan struct{}, 1)}
+	var end int64 // of its frame
 	c.orderMu.Lock()
 	others, ok := c.add(r)
 	if ok {
-		c.out.add(frame{kind: kindRequest, id: r.id, head: header, body: body})
+		end = c.out.add(frame{kind: kindRequest, id: r.id, head: header, body: body})
 	}
 	c.orderMu.Unlock()
 	if !ok {
 		return nil, ErrNotTaken
 	}
-	// A connection that cannot be written ends for readLoop too, which may yet learn that r came too late.
-	_ = c.out.flush(others > 0)
+	// A connection that cannot be written ends for readLoop too, which may yet have answers to read.
+	if err := c.out.flush(others > 0); err != nil && c.sent.count.Load() < end {
+		c.Retire()
+		return nil, fmt.Errorf("%w: %w", ErrTooLate, err)
+	}
 	if err := r.begin(); err != nil {
 		r.Close()
 		return nil, err
@@ -97,6 +116,12 @@ func (c *Client) add(r *Response) (others int, ok bool) {
 	r.id = c.lastID
 	c.open[r.id] = r
 	return others, true
+}
+
+// cancel tells the server that a request has been given up.
+func (c *Client) cancel(id uint64) {
+	c.out.add(frame{kind: kindCancel, id: id})
+	_ = c.out.flush(false) // readLoop finds a broken connection
 }
 
 // Retire takes no more requests, and closes the connection once those that are open have ended.
@@ -123,7 +148,7 @@ func (c *Client) closeIfDone() {
 	}
 }
 
-// readLoop is the only one to send on a response's channel, or to close it.
+// readLoop hands each frame to its response, until the connection ends.
 func (c *Client) readLoop(in *bufio.Reader) {
 	for {
 		f, err := readFrame(in, maxPart)
@@ -140,7 +165,7 @@ func (c *Client) readLoop(in *bufio.Reader) {
 	}
 }
 
-// receive waits while the frame's response is not being read.
+// receive waits while the frame's response is full.
 func (c *Client) receive(f frame) error {
 	if f.kind == kindBye {
 		c.failAfter(f.id, ErrTooLate)
@@ -159,10 +184,7 @@ func (c *Client) receive(f frame) error {
 	if f.kind == kindAbort {
 		r.end(errAborted)
 	} else {
-		r.frames <- f
-	}
-	if f.kind == kindLast {
-		r.end(io.EOF)
+		r.add(f)
 	}
 	c.closeIfDone()
 	return nil

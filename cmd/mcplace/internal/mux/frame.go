@@ -5,6 +5,9 @@
 // small call's cost is the system calls and wakeups for that. Here the requests
 // and answers of one moment share theirs.
 //
+// A side that stops reading fails only the responses that would have failed alone, as a
+// rule the very large: see [backlog] for the server, and [Response] for the client.
+//
 // A connection begins as a GET that asks for an upgrade to [Protocol]. From then
 // on both sides send frames. The protocol is private: a client that is refused
 // uses plain HTTP, so a change needs only a new name.
@@ -66,6 +69,9 @@ type largeBuffer [maxRequest + maxPart]byte
 
 var largeBuffers = sync.Pool{New: func() any { return new(largeBuffer) }}
 
+// size returns how many bytes f is written as.
+func (f frame) size() int { return prefixSize + len(f.head) + len(f.body) }
+
 // release lets another frame have f's memory.
 func (f frame) release() {
 	if f.buffer != nil {
@@ -91,7 +97,7 @@ func readFrame(r *bufio.Reader, maxBody int) (frame, error) {
 	}
 	_, _ = r.Discard(prefixSize) // Peek has buffered it
 	var data []byte
-	if bodySize > maxRequest {
+	if bodySize > maxPart/4 { // a smaller one may wait for its reader, and would waste the buffer
 		f.buffer = largeBuffers.Get().(*largeBuffer)
 		data = f.buffer[:headSize+bodySize]
 	} else {
@@ -107,12 +113,14 @@ func readFrame(r *bufio.Reader, maxBody int) (frame, error) {
 
 // A frameWriter is safe for concurrent use. After one error, every flush fails.
 type frameWriter struct {
-	mu sync.Mutex // guards w; it is held while a write waits for the peer
-	w  *bufio.Writer
+	mu    sync.Mutex // guards what follows; it is held while a write waits for the peer
+	w     *bufio.Writer
+	added int64 // the bytes of all frames so far
 }
 
 // add puts f behind all frames before it. It may not leave before a flush.
-func (w *frameWriter) add(f frame) {
+// It returns the offset of f's end among all frames.
+func (w *frameWriter) add(f frame) int64 {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	prefix := append(w.w.AvailableBuffer(), byte(f.kind))
@@ -123,9 +131,11 @@ func (w *frameWriter) add(f frame) {
 	_, _ = w.w.Write(prefix)
 	_, _ = w.w.Write(f.head)
 	_, _ = w.w.Write(f.body)
+	w.added += int64(f.size())
+	return w.added
 }
 
-// flush returns once all frames that were added have left. If other requests are
+// flush returns once all frames that were added are written. If other requests are
 // open, it first lets their goroutines run, so that one write may take their frames too.
 func (w *frameWriter) flush(othersOpen bool) error {
 	if othersOpen {

@@ -38,8 +38,8 @@ func upgrade(t *testing.T, handler http.HandlerFunc) (*Server, net.Conn, *bufio.
 	t.Cleanup(s.Close)
 	ours, theirs := net.Pipe()
 	t.Cleanup(func() { ours.Close() })
-	if err := s.Upgrade(hijackable{conn: theirs}, httptest.NewRequest(http.MethodGet, "/mcp", nil), handler); err != nil {
-		t.Fatal(err)
+	if !s.Upgrade(hijackable{conn: theirs}, httptest.NewRequest(http.MethodGet, "/mcp", nil), "", handler) {
+		t.Fatal("the upgrade was refused")
 	}
 	in := bufio.NewReader(ours)
 	awaitSwitch(t, in)
@@ -64,7 +64,7 @@ func dial(t *testing.T, handler http.HandlerFunc) (*Server, *Client) {
 	s := NewServer(slog.New(slog.DiscardHandler))
 	t.Cleanup(s.Close)
 	web := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if !Requested(r) || s.Upgrade(w, r, handler) != nil {
+		if !Requested(r) || !s.Upgrade(w, r, "", handler) {
 			w.WriteHeader(http.StatusBadRequest)
 		}
 	}))
@@ -373,24 +373,6 @@ func encode(frames ...frame) []byte {
 }
 
 func request(id uint64) frame { return frame{kind: kindRequest, id: id, head: noHeader} }
-
-func TestAClientThatDoesNotReadIsDropped(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		failed := make(chan error)
-		_, conn, _ := upgrade(t, func(w http.ResponseWriter, _ *http.Request) {
-			_, err := w.Write(make([]byte, maxPart))
-			failed <- err
-		})
-		before := time.Now()
-		_, _ = conn.Write(encode(request(1)))
-		if err := <-failed; err == nil || time.Since(before) != writeTimeout {
-			t.Errorf("the write ended after %v with %v", time.Since(before), err)
-		}
-		if _, err := conn.Write(encode(request(2))); err == nil {
-			t.Error("the connection is still open")
-		}
-	})
-}
 
 func TestAClientCannotOpenMoreThanItsShare(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {

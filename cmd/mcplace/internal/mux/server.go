@@ -15,8 +15,20 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/mcplace/mcplace/internal/taskgroup"
 	"github.com/mcplace/mcplace/internal/workers"
+)
+
+const (
+	// maxConns bounds one holder's connections, and so what it can make us keep.
+	// A client needs one, and another while the calls on that end.
+	maxConns = 4
+	// idleTimeout is how long a connection is kept that has no request open.
+	idleTimeout = 10 * time.Minute
+	// lingerTimeout is how long a client has to close a connection on which all has been said.
+	lingerTimeout = 500 * time.Millisecond
 )
 
 // A Server has the upgraded connections, of which an [http.Server] no longer knows.
@@ -29,11 +41,14 @@ type Server struct {
 	drain    context.CancelFunc
 	open     context.Context // ends with Close
 	close    context.CancelFunc
+
+	mu   sync.Mutex     // guards held; a leaf
+	held map[string]int // how many connections each holder has
 }
 
 // NewServer returns a Server that logs its handlers' panics, and its clients' faults.
 func NewServer(log *slog.Logger) *Server {
-	s := &Server{log: log}
+	s := &Server{log: log, held: map[string]int{}}
 	s.draining, s.drain = context.WithCancel(context.Background())
 	s.open, s.close = context.WithCancel(context.Background())
 	s.workers = workers.New(s.open)
@@ -47,10 +62,16 @@ func Requested(r *http.Request) bool {
 
 // Upgrade takes over the connection of a request that has asked for that. The requests
 // on it go to handler with r's URL and the values of its context, and their own headers.
-func (s *Server) Upgrade(w http.ResponseWriter, r *http.Request, handler http.Handler) error {
+// Holder names who has asked. If that has its share of connections, or this one cannot
+// be taken over, Upgrade reports false, and r is still to be answered.
+func (s *Server) Upgrade(w http.ResponseWriter, r *http.Request, holder string, handler http.Handler) bool {
+	if !s.admit(holder) {
+		return false
+	}
 	conn, buffered, err := http.NewResponseController(w).Hijack()
 	if err != nil {
-		return err
+		s.leave(holder)
+		return false
 	}
 	ctx, cancel := context.WithCancel(context.WithoutCancel(r.Context()))
 	closeConn := func() {
@@ -61,16 +82,26 @@ func (s *Server) Upgrade(w http.ResponseWriter, r *http.Request, handler http.Ha
 		log:     s.log,
 		handler: handler,
 		upgrade: r.Clone(ctx),
-		close:   closeConn,
+		conn:    conn,
 		in:      buffered.Reader,
-		out:     frameWriter{w: bufio.NewWriter(stallWriter{conn})},
+		backlog: newBacklog(conn, closeConn),
+		room:    semaphore.NewWeighted(commonRoom),
 		slots:   make(chan struct{}, maxOpen),
 		workers: s.workers,
 		cancels: map[uint64]context.CancelFunc{},
 	}
+	c.out.w = bufio.NewWriter(c.backlog)
 	_, _ = c.out.w.WriteString("HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: " + Protocol + "\r\n\r\n")
+	c.idle = time.AfterFunc(idleTimeout, c.leaveWhenIdle)
+	end := func() {
+		closeConn()
+		c.mu.Lock()
+		c.idle.Stop()
+		c.mu.Unlock()
+		s.leave(holder)
+	}
 	started := s.conns.TryGo(func() {
-		defer closeConn()
+		defer end()
 		stopBye := context.AfterFunc(s.draining, c.sayBye)
 		defer stopBye()
 		stopClose := context.AfterFunc(s.open, closeConn)
@@ -78,9 +109,30 @@ func (s *Server) Upgrade(w http.ResponseWriter, r *http.Request, handler http.Ha
 		c.readLoop()
 	})
 	if !started {
-		closeConn()
+		end()
 	}
-	return nil
+	return true
+}
+
+// admit counts one more connection of a holder's, unless it has maxConns.
+func (s *Server) admit(holder string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.held[holder] == maxConns {
+		return false
+	}
+	s.held[holder]++
+	return true
+}
+
+// leave undoes admit.
+func (s *Server) leave(holder string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.held[holder]--
+	if s.held[holder] == 0 {
+		delete(s.held, holder)
+	}
 }
 
 // Shutdown takes no more requests, and returns once those that are open have been
@@ -101,9 +153,11 @@ func (s *Server) Close() {
 type serverConn struct {
 	log     *slog.Logger
 	handler http.Handler
-	upgrade *http.Request // the model of each request; close ends its context
-	close   func()
-	out     frameWriter
+	upgrade *http.Request // the model of each request; its context ends when conn is closed
+	conn    net.Conn
+	out     frameWriter         // to backlog
+	backlog *backlog            // to conn
+	room    *semaphore.Weighted // what all responses may borrow in the backlog
 	// slots has a value for each request that has not been answered in full, and so bounds
 	// what a client that does not read can make us keep.
 	slots   chan struct{}
@@ -117,6 +171,7 @@ type serverConn struct {
 	// mu guards what follows. It is a leaf.
 	mu      sync.Mutex
 	cancels map[uint64]context.CancelFunc // of the open requests, by id
+	idle    *time.Timer                   // runs leaveWhenIdle; it is not started again once conn is closed
 	lastID  uint64                        // of the latest request that was taken
 	leaving bool                          // no more requests are taken
 	saidBye bool                          // the client has been told so; the last answer closes the connection
@@ -203,14 +258,14 @@ func (c *serverConn) header(head []byte) (http.Header, error) {
 
 // serve answers one request. As in net/http, a panic fails that request alone.
 func (c *serverConn) serve(id uint64, r *http.Request) {
-	w := &responseWriter{conn: c, id: id, header: http.Header{}}
+	w := &responseWriter{conn: c, id: id, ctx: r.Context(), header: http.Header{}}
 	returned := false
 	defer func() {
 		if cause := recover(); cause != nil && cause != http.ErrAbortHandler { //nolint:errorlint // net/http compares it so
 			c.log.Error("a handler panicked", "panic", cause, "stack", string(debug.Stack()))
 		}
 		w.end(returned)
-		c.finish(id)
+		c.backlog.afterWrites(func() { c.finish(id) })
 	}()
 	c.handler.ServeHTTP(w, r)
 	returned = true
@@ -229,23 +284,19 @@ func (c *serverConn) finish(id uint64) {
 	c.mu.Lock()
 	cancel := c.cancels[id]
 	delete(c.cancels, id)
-	done := c.saidBye && len(c.cancels) == 0
+	if len(c.cancels) == 0 && c.upgrade.Context().Err() == nil {
+		c.idle.Reset(idleTimeout)
+	}
 	c.mu.Unlock()
 	cancel()
 	<-c.slots
-	if done {
-		c.close()
-	}
+	c.closeIfDone()
 }
 
-// send writes one frame. A frame that is cut short spoils all after it, so a failure closes the connection.
+// send gives one frame to the backlog. A failure has closed the connection.
 func (c *serverConn) send(f frame) error {
 	c.out.add(f)
-	err := c.out.flush(len(c.slots) > 1)
-	if err != nil {
-		c.close()
-	}
-	return err
+	return c.out.flush(len(c.slots) > 1)
 }
 
 // sayBye takes no more requests, and has the connection closed after the last answer.
@@ -256,23 +307,31 @@ func (c *serverConn) sayBye() {
 	c.mu.Unlock()
 
 	_ = c.send(frame{kind: kindBye, id: lastID}) // a failure has closed the connection
+	c.backlog.afterWrites(func() {
+		c.mu.Lock()
+		c.saidBye = true
+		c.mu.Unlock()
+		c.closeIfDone()
+	})
+}
 
+// closeIfDone ends readLoop if there is nothing more to send. The client is left time to close
+// first: if it writes to a closed socket, the kernel drops what that has not delivered yet.
+func (c *serverConn) closeIfDone() {
 	c.mu.Lock()
-	c.saidBye = true
-	done := len(c.cancels) == 0
+	done := c.saidBye && len(c.cancels) == 0
 	c.mu.Unlock()
 	if done {
-		c.close()
+		_ = c.conn.SetReadDeadline(time.Now().Add(lingerTimeout)) // if that fails, so does the read
 	}
 }
 
-// writeTimeout is how long a client may take to read one write.
-const writeTimeout = 30 * time.Second
-
-// A stallWriter fails a write that its client does not take.
-type stallWriter struct{ conn net.Conn }
-
-func (w stallWriter) Write(p []byte) (int, error) {
-	_ = w.conn.SetWriteDeadline(time.Now().Add(writeTimeout)) // if that fails, so does the write
-	return w.conn.Write(p)
+// leaveWhenIdle says bye, unless a request is open. The last of those to finish starts the timer again.
+func (c *serverConn) leaveWhenIdle() {
+	c.mu.Lock()
+	idle := len(c.cancels) == 0
+	c.mu.Unlock()
+	if idle {
+		c.sayBye()
+	}
 }

@@ -2,20 +2,32 @@ package mux
 
 import (
 	"cmp"
+	"context"
 	"net/http"
 	"os"
 	"slices"
 	"strconv"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 )
 
-// maxPending is how much of a response is gathered before a part of it leaves.
-const maxPending = 4 << 10
+const (
+	// maxPending is how much of a response is gathered before a part of it leaves.
+	maxPending = 4 << 10
+
+	// These bound what waits in a connection's backlog. Each response has room of its own, so
+	// that a small one never waits for another. Beyond that it may borrow from the connection's.
+	ownRoom     = 32 << 10
+	maxBorrowed = 2 * (prefixSize + maxPart)
+	commonRoom  = 4 << 20
+)
 
 // A responseWriter is the [http.ResponseWriter] of one request.
 type responseWriter struct {
 	conn   *serverConn
 	id     uint64
+	ctx    context.Context // the request's
 	header http.Header
 
 	status   int // 0 until it is set
@@ -23,6 +35,9 @@ type responseWriter struct {
 	pending  []byte    // what has been written, and has not left
 	deadline time.Time // for writes; zero for none
 	err      error     // of a write; the response is broken from then on
+
+	// What it has in the backlog. They are nil until the first part, which most responses never have.
+	own, borrowed *semaphore.Weighted
 }
 
 func (w *responseWriter) Header() http.Header { return w.header }
@@ -35,8 +50,10 @@ func (w *responseWriter) Write(p []byte) (int, error) {
 		w.pending = append(w.pending, p...)
 		return len(p), w.err
 	}
-	if err := w.FlushError(); err != nil {
-		return 0, err
+	if len(w.pending) > 0 {
+		if err := w.FlushError(); err != nil {
+			return 0, err
+		}
 	}
 	written := 0
 	for part := range slices.Chunk(p, maxPart) {
@@ -55,24 +72,55 @@ func (w *responseWriter) FlushError() error {
 	return err
 }
 
-// SetWriteDeadline is for [http.ResponseController]. The deadline is looked at between
-// two frames, so that it fails this response alone.
+// SetWriteDeadline is for [http.ResponseController]. The deadline ends a wait
+// for room in the backlog, and fails this response alone.
 func (w *responseWriter) SetWriteDeadline(t time.Time) error {
 	w.deadline = t
 	return nil
 }
 
 func (w *responseWriter) sendPart(body []byte) error {
-	if w.err == nil && !w.deadline.IsZero() && time.Now().After(w.deadline) {
-		w.err = os.ErrDeadlineExceeded
+	if w.err != nil {
+		return w.err
 	}
-	if w.err == nil {
-		w.err = w.send(kindPart, body)
+	release, err := w.reserve(int64(prefixSize + len(body)))
+	if err == nil {
+		err = w.send(kindPart, body)
+		w.conn.backlog.afterWrites(release)
 	}
-	return w.err
+	w.err = err
+	return err
 }
 
-// end sends the last frame. Whole says that the handler has returned.
+// reserve waits for room in the backlog, and returns what gives that back.
+func (w *responseWriter) reserve(size int64) (release func(), err error) {
+	if w.own == nil {
+		w.own = semaphore.NewWeighted(ownRoom)
+		w.borrowed = semaphore.NewWeighted(maxBorrowed)
+	}
+	if w.own.TryAcquire(size) {
+		return func() { w.own.Release(size) }, nil
+	}
+	ctx := w.ctx
+	if !w.deadline.IsZero() {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadlineCause(ctx, w.deadline, os.ErrDeadlineExceeded)
+		defer cancel()
+	}
+	if err := w.borrowed.Acquire(ctx, size); err != nil {
+		return nil, context.Cause(ctx)
+	}
+	if err := w.conn.room.Acquire(ctx, size); err != nil {
+		w.borrowed.Release(size)
+		return nil, context.Cause(ctx)
+	}
+	return func() {
+		w.conn.room.Release(size)
+		w.borrowed.Release(size)
+	}, nil
+}
+
+// end sends the last frame, which is small and needs no room. Whole says that the handler has returned.
 func (w *responseWriter) end(whole bool) {
 	// A failure has closed the connection, which ends the request too.
 	if whole && w.err == nil {

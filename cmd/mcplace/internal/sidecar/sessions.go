@@ -176,9 +176,9 @@ func (s *sidecar) serveMCP(w http.ResponseWriter, r *http.Request) error {
 	}
 	for _, site := range view.Session.Sites {
 		if locationKey(site.Location) == r.PathValue("location") {
-			// Another node could neither count nor drain the calls that it passed on so.
-			if mux.Requested(r) && !cluster.Forwarded(r) {
-				return s.mux.Upgrade(w, r, s.handler)
+			// A node that forwarded an upgraded connection could neither count nor drain the calls on it.
+			if mux.Requested(r) && !cluster.Forwarded(r) && s.mux.Upgrade(w, r, nonce, s.handler) {
+				return nil
 			}
 			handler := s.adapter.Handler(view.Session, site.Location)
 			setLastLease(r, view, handler)

@@ -61,12 +61,12 @@ func newEndpoint(t *testing.T, shared bool, handle func(http.ResponseWriter, wir
 			serve(w, r)
 			return
 		}
-		err := e.mux.Upgrade(w, r, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		upgraded := e.mux.Upgrade(w, r, "", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			e.shared.Add(1)
 			serve(w, r)
 		}))
-		if err != nil {
-			t.Error(err)
+		if !upgraded {
+			t.Error("the upgrade was refused")
 		}
 	}))
 	t.Cleanup(e.Close)

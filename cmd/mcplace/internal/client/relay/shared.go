@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"syscall"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/mcplace/mcplace/cmd/mcplace/internal/mux"
 )
 
@@ -97,14 +99,14 @@ func (c *conn) upgrade(ctx context.Context, to target, baseHeader http.Header) b
 	return stillOpen && err == nil && resp.StatusCode == http.StatusSwitchingProtocols && resp.Header.Get("Upgrade") == mux.Protocol
 }
 
-// peerClosed asks the kernel, for the reason that [pool] gives. Unlike [conn.alive]
-// it takes no byte, and does not wait for the goroutine that reads.
+// peerClosed asks the kernel, for the reason that [pool] gives. Unlike [conn.alive] it takes
+// no byte, and sees an end behind bytes that the goroutine that reads has not come to.
 func (c *upgraded) peerClosed() bool {
 	closed := true
 	_ = c.socket.Control(func(fd uintptr) {
-		var b [1]byte
-		n, _, err := syscall.Recvfrom(int(fd), b[:], syscall.MSG_PEEK)
-		closed = n <= 0 && !errors.Is(err, syscall.EAGAIN)
+		polled := []unix.PollFd{{Fd: int32(fd), Events: pollPeerClosed}}
+		_, _ = unix.Poll(polled, 0) // it is interrupted only if there is no event
+		closed = polled[0].Revents&(pollPeerClosed|unix.POLLHUP|unix.POLLERR) != 0
 	})
 	return closed
 }

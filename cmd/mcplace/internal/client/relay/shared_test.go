@@ -102,6 +102,7 @@ func TestNothingIsWrittenToASharedConnectionThatDiedWhileIdle(t *testing.T) {
 		t.Fatalf("a connection that is alive is not used: %v", err)
 	}
 
+	_, _ = peer.Write([]byte("an answer that has not been read"))
 	peer.Close()
 	poll.Eventually(t, time.Millisecond, "the kernel knows of the end", shared.peerClosed)
 	if _, err := r.postShared(t.Context(), l, l.encodedHeader, []byte("{}")); !isNotSent(err) {
