@@ -18,6 +18,7 @@ import (
 	"github.com/mcplace/mcplace/connect"
 	"github.com/mcplace/mcplace/internal/budget"
 	"github.com/mcplace/mcplace/internal/lazytimer"
+	"github.com/mcplace/mcplace/internal/mcp/wire"
 	"github.com/mcplace/mcplace/mcpadapter/internal/approval"
 	"github.com/mcplace/mcplace/mcpadapter/internal/catalog"
 	"github.com/mcplace/mcplace/mcpadapter/internal/forks"
@@ -80,7 +81,7 @@ type Adapter struct {
 
 const defaultListWait = 5 * time.Second
 
-var errClosed = errors.New("mcplace is shutting down")
+var errClosed = errors.New(wire.ShuttingDown)
 
 // New returns an Adapter for loop. It fails if the approvals cannot be read; ctx
 // bounds only that.

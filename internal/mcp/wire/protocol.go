@@ -73,3 +73,7 @@ func Origin(server, instance, machine string) []byte {
 func Implementation() []byte {
 	return Object{}.Add("name", Quote("mcplace")).Add("version", Quote(version.String())).JSON()
 }
+
+// ShuttingDown begins the message with which an endpoint that is closing refuses a request.
+// It stays as it is, since a client of any version knows the refusal by it.
+const ShuttingDown = "mcplace is shutting down"

@@ -15,10 +15,10 @@ import (
 
 var (
 	// ErrNotTaken says that a request was not sent, since it is too large or the
-	// connection is full or retired. Send it some other way.
+	// connection is full. Send it some other way.
 	ErrNotTaken = errors.New("the shared connection cannot take the request")
 	// ErrTooLate says that a connection has ended before a request: no handler has got that, or ever will.
-	ErrTooLate = errors.New("the server has closed the connection")
+	ErrTooLate = errors.New("the connection has ended")
 
 	errAborted = errors.New("the server gave up its response")
 )
@@ -84,13 +84,13 @@ func (c *Client) Post(ctx context.Context, header Header, body []byte) (*Respons
 	r := &Response{client: c, ctx: ctx, changed: make(chan struct{}, 1)}
 	var end int64 // of its frame
 	c.orderMu.Lock()
-	others, ok := c.add(r)
-	if ok {
+	others, err := c.add(r)
+	if err == nil {
 		end = c.out.add(frame{kind: kindRequest, id: r.id, head: header, body: body})
 	}
 	c.orderMu.Unlock()
-	if !ok {
-		return nil, ErrNotTaken
+	if err != nil {
+		return nil, err
 	}
 	// A connection that cannot be written ends for readLoop too, which may yet have answers to read.
 	if err := c.out.flush(others > 0); err != nil && c.sent.count.Load() < end {
@@ -105,17 +105,20 @@ func (c *Client) Post(ctx context.Context, header Header, body []byte) (*Respons
 }
 
 // add gives r an id, if it may be sent. It returns how many others are open.
-func (c *Client) add(r *Response) (others int, ok bool) {
+func (c *Client) add(r *Response) (others int, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	others = len(c.open)
-	if c.retired || others == maxOpen {
-		return others, false
+	if c.retired {
+		return others, ErrTooLate
+	}
+	if others == maxOpen {
+		return others, ErrNotTaken
 	}
 	c.lastID++
 	r.id = c.lastID
 	c.open[r.id] = r
-	return others, true
+	return others, nil
 }
 
 // cancel tells the server that a request has been given up.

@@ -290,7 +290,7 @@ func TestWhatIsNotTaken(t *testing.T) {
 			t.Errorf("open when the connection was retired: %v", err)
 		}
 	}
-	if _, err := post(t.Context(), c, ""); !errors.Is(err, ErrNotTaken) {
+	if _, err := post(t.Context(), c, ""); !errors.Is(err, ErrTooLate) {
 		t.Errorf("on a retired connection: %v", err)
 	}
 }

@@ -1,13 +1,16 @@
 package relay
 
 import (
+	"bytes"
 	"context"
+	"errors"
 	"maps"
 	"net/http"
 	"strings"
 	"sync/atomic"
 	"time"
 
+	"github.com/mcplace/mcplace/connect"
 	"github.com/mcplace/mcplace/internal/backoff"
 	"github.com/mcplace/mcplace/internal/mcp/wire"
 )
@@ -189,6 +192,9 @@ func (r *relay) send(c *call) (reply, *link, error) {
 			return reply{}, l, notSentError{context.Canceled}
 		}
 		got, err := r.postCall(l, c)
+		if err == nil && refusedAtShutdown(got) {
+			err = notSentError{errors.New(wire.ShuttingDown)}
+		}
 		if err != nil && idempotent(c.Method) {
 			err = notSentError{err} // as good as not sent
 		}
@@ -203,6 +209,18 @@ func (r *relay) send(c *call) (reply, *link, error) {
 			return reply{}, nil, notSentError{err}
 		}
 	}
+}
+
+// refusedAtShutdown reports whether a request reached a sidecar that had just begun to stop, and no server.
+func refusedAtShutdown(got reply) bool {
+	// This spares other answers the parse.
+	const maxRefusal = 4 << 10
+	if len(got.line) > maxRefusal || !bytes.Contains(got.line, []byte(wire.ShuttingDown)) {
+		return false
+	}
+	m, _ := wire.Parse(got.line)
+	notSent := m.Body.Object("_meta").Text(wire.MetaDelivery) == string(connect.NotSent)
+	return m.Kind == wire.Error && notSent && strings.HasPrefix(m.Body.Text("message"), wire.ShuttingDown)
 }
 
 // idempotent reports whether a request cannot act, so that it may be sent twice.

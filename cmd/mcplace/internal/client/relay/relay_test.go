@@ -133,6 +133,7 @@ func TestWhichFailuresAreRepeated(t *testing.T) { eachWay(t, testRepeats) }
 
 func testRepeats(t *testing.T, shared bool) {
 	const refused = `{"jsonrpc":"2.0","error":{"code":-32600,"message":"why","_meta":{"mcplace/delivery":"not-sent"}}}`
+	const stopping = `{"jsonrpc":"2.0","id":1,"error":{"code":-32603,"message":"mcplace is shutting down. Sorry","_meta":{"mcplace/delivery":"%s"}}}`
 	for _, c := range []struct {
 		method string
 		status int // 0 drops the connection
@@ -144,6 +145,9 @@ func testRepeats(t *testing.T, shared bool) {
 		{"tools/call", 404, "session not found", 2, `"result":{}`},
 		{"tools/call", 410, refused, 2, `"result":{}`},
 		{"tools/call", 503, refused, 2, `"result":{}`},
+		{"tools/call", 200, fmt.Sprintf(stopping, "not-sent"), 2, `"result":{}`},
+		{"tools/call", 200, fmt.Sprintf(stopping, "sent"), 1, "Sorry"},
+		{"tools/call", 200, refused, 1, "why"},
 		{"tools/list", 0, "", 2, `"result":{}`},
 		{"tools/call", 0, "", 1, "may have acted"},
 		{"tools/call", 503, `{"error":{"code":"unavailable","message":"a node was lost"}}`, 1, "a node was lost. It may have acted"},

@@ -66,6 +66,35 @@ func TestWhatTheSharedConnectionCannotTakeGetsItsOwn(t *testing.T) {
 	}
 }
 
+// A server that stops closes its idle HTTP connections, whatever is on its way over them.
+func TestACallAfterAShutdownIsNotRiskedOnTheSameLink(t *testing.T) {
+	e := newEndpoint(t, true, succeed)
+	r := &relay{ctx: t.Context()}
+	defer r.conns.close()
+	l := r.newLink(targetOf(t, e.URL), http.Header{})
+	postAll := func(ok func(error) bool) {
+		var wg sync.WaitGroup
+		for range 20 {
+			wg.Go(func() {
+				resp, err := r.postShared(t.Context(), l, l.encodedHeader, []byte("{}"))
+				if err == nil {
+					resp.close()
+				}
+				if !ok(err) {
+					t.Errorf("the error is %v", err)
+				}
+			})
+		}
+		wg.Wait()
+	}
+	postAll(func(err error) bool { return err == nil })
+	if n := e.upgrades.Load(); n != 1 {
+		t.Errorf("the first calls asked for %d upgrades", n)
+	}
+	e.mux.Shutdown(t.Context())
+	postAll(isNotSent)
+}
+
 func TestACallAfterAShutdownGoesAnotherWay(t *testing.T) {
 	e := newEndpoint(t, true, succeed)
 	send, next := e.start(t)
