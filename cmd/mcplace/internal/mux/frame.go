@@ -27,8 +27,9 @@ import (
 const Protocol = "mcplace-mux/1"
 
 const (
-	// maxOpen bounds one connection's open requests.
-	maxOpen = 64
+	// maxOpen bounds one connection's open requests. It is the default of limits.maxSessionCalls,
+	// since a call that goes by HTTP may be left in doubt when the sidecar stops.
+	maxOpen = 256
 	// maxRequest bounds a request's header, and its body. A larger body may have to wait
 	// for room in the sidecar's budget, which must hold up no other request.
 	maxRequest = 16 << 10

@@ -39,7 +39,7 @@ func TestAnEndpointIsAskedOnceForASharedConnection(t *testing.T) {
 }
 
 func TestWhatTheSharedConnectionCannotTakeGetsItsOwn(t *testing.T) {
-	const calls = 200
+	const calls = 300 // more than one connection takes
 	var arrived sync.WaitGroup
 	arrived.Add(calls)
 	e := newEndpoint(t, true, func(w http.ResponseWriter, m wire.Message) {
@@ -63,6 +63,9 @@ func TestWhatTheSharedConnectionCannotTakeGetsItsOwn(t *testing.T) {
 	}
 	for range calls {
 		mustSucceed(t, next())
+	}
+	if n := e.shared.Load() - 1; n != 256 {
+		t.Errorf("%d calls shared the connection, want as many as a session may have by default", n)
 	}
 }
 
