@@ -12,9 +12,9 @@ import (
 	"github.com/mcplace/mcplace/placement"
 )
 
-// addEnvs adds environments whose via is gone, so that they are offline with no probe.
-func (r *rig) addEnvs(from, to int) {
-	for i := from; i < to; i++ {
+// addEnvs adds or replaces n environments whose via is gone, so that they are offline with no probe.
+func (r *rig) addEnvs(n int) {
+	for i := range n {
 		text := `{"type": "exec", "command": ["env"], "via": "gone", "labels": {"pool": "ci"}}`
 		r.Added.Apply(fmt.Sprintf("box%04d", i), fmt.Appendf(nil, `{"version": 1, "text": %q}`, text))
 	}
@@ -22,7 +22,7 @@ func (r *rig) addEnvs(from, to int) {
 
 func TestRemovingAnEnvironmentLeavesNoGapBetweenPages(t *testing.T) {
 	r := newRig(t, nil)
-	r.addEnvs(0, 4)
+	r.addEnvs(4)
 	first := must(r.Envs(r.ctx, api.EnvFilter{Paging: api.Paging{Limit: 2}}))
 	must(r.Added.Delete(r.ctx, first.Envs[0].Name))
 	rest := must(r.Envs(r.ctx, api.EnvFilter{Paging: api.Paging{After: first.Next}}))
@@ -32,7 +32,7 @@ func TestRemovingAnEnvironmentLeavesNoGapBetweenPages(t *testing.T) {
 
 func TestAnUnknownNameAmongManyCountsTheRest(t *testing.T) {
 	r := newRig(t, nil)
-	r.addEnvs(0, 25)
+	r.addEnvs(25)
 	_, err := r.Env(r.ctx, api.EnvRef{Env: "other"})
 	fails(t, err, lookup.ErrUnknown, "box0018, box0019 and 5 more")
 }
@@ -40,7 +40,7 @@ func TestAnUnknownNameAmongManyCountsTheRest(t *testing.T) {
 func TestTheOperatorIsToldTheWholeFleetOfAnUnplacedInstance(t *testing.T) {
 	r := newRig(t, nil)
 	r.configure(servers{"s": program(`{"shared": true, "runOn": {"env": "other"}}`)}, "{}")
-	r.addEnvs(0, 12)
+	r.addEnvs(12)
 	r.lease("a")
 	spec := must(r.Instance(r.ctx, api.Ref{Instance: "s"})).Spec
 	why, unplaced := spec.Connect.(*placement.Unplaced)
@@ -66,11 +66,11 @@ func TestAReadAfterAChangeDoesNotCopyTheFleet(t *testing.T) {
 		"the tools":       func() { must(r.Tools(r.ctx, api.ToolFilter{})) },
 	}
 	const envs = 2000
-	r.addEnvs(0, envs)
+	r.addEnvs(envs)
 	for name, read := range reads {
 		var costs []uint64
 		for range 5 {
-			r.addEnvs(0, 1)
+			r.addEnvs(1)
 			var before, after runtime.MemStats
 			runtime.ReadMemStats(&before)
 			read()
