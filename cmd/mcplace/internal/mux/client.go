@@ -121,9 +121,9 @@ func (c *Client) add(r *Response) (others int, err error) {
 	return others, nil
 }
 
-// cancel tells the server that a request has been given up.
-func (c *Client) cancel(id uint64) {
-	c.out.add(frame{kind: kindCancel, id: id})
+// tell sends a frame about a request that has no more than its kind. The server ignores one for a request that has ended.
+func (c *Client) tell(k kind, id uint64) {
+	c.out.add(frame{kind: k, id: id})
 	_ = c.out.flush(false) // readLoop finds a broken connection
 }
 
@@ -168,7 +168,7 @@ func (c *Client) readLoop(in *bufio.Reader) {
 	}
 }
 
-// receive waits while the frame's response is full.
+// receive waits for no reader.
 func (c *Client) receive(f frame) error {
 	if f.kind == kindBye {
 		c.failAfter(f.id, ErrTooLate)
@@ -186,8 +186,8 @@ func (c *Client) receive(f frame) error {
 	}
 	if f.kind == kindAbort {
 		r.end(errAborted)
-	} else {
-		r.add(f)
+	} else if err := r.add(f); err != nil {
+		return err
 	}
 	c.closeIfDone()
 	return nil

@@ -5,8 +5,8 @@
 // small call's cost is the system calls and wakeups for that. Here the requests
 // and answers of one moment share theirs.
 //
-// A side that stops reading fails only the responses that would have failed alone, as a
-// rule the very large: see [backlog] for the server, and [Response] for the client.
+// A response that is not read holds up only its own handler: see [maxUnread]. A client
+// that stops reading its connection loses only the responses that outgrow the [backlog].
 //
 // A connection begins as a GET that asks for an upgrade to [Protocol]. From then
 // on both sides send frames. The protocol is private: a client that is refused
@@ -24,7 +24,7 @@ import (
 )
 
 // Protocol is the value of the Upgrade header.
-const Protocol = "mcplace-mux/1"
+const Protocol = "mcplace-mux/2"
 
 const (
 	// maxOpen bounds one connection's open requests. It is the default of limits.maxSessionCalls,
@@ -35,6 +35,11 @@ const (
 	maxRequest = 16 << 10
 	// maxPart bounds the part of a response that one frame has, so that others get their turn.
 	maxPart = 256 << 10
+	// maxUnread is a response's window: no part is sent while so many of its bytes may be unread.
+	// So a client has room for every frame, and never stops reading the connection for one response.
+	maxUnread = 8 << 20
+	// readStep is how many bytes one kindRead reports.
+	readStep = 1 << 20
 )
 
 // A kind says what a frame means.
@@ -53,6 +58,8 @@ const (
 	kindAbort
 	// kindBye says that no request with a greater id has been served, or will be.
 	kindBye
+	// kindRead says that the reader of a response has taken another readStep bytes of its frames.
+	kindRead
 )
 
 // A frame is written as its kind (1 byte), its id (8) and the sizes of its head (2)

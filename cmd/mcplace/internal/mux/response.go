@@ -3,23 +3,12 @@ package mux
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"sync"
-	"time"
 )
 
-const (
-	// maxUnread is how many bytes of a response are kept for its reader, as a socket of its own would.
-	maxUnread = 8 << 20
-	// unreadTimeout is how long the reader of so full a response may rest. The other responses
-	// wait for it, so this is less than the time that the sidecar gives their writes.
-	unreadTimeout = 25 * time.Second
-)
-
-var (
-	errUnread = errors.New("the client has not read its messages for " + unreadTimeout.String())
-	errClosed = errors.New("the response is closed")
-)
+var errClosed = errors.New("the response is closed")
 
 // A Response is read by one goroutine.
 type Response struct {
@@ -30,7 +19,10 @@ type Response struct {
 	client *Client
 	id     uint64
 	ctx    context.Context
-	latest frame // its body is what has not been read; only the reader uses it
+
+	// Only the reader uses these.
+	latest     frame // its body is what has not been read
+	unreported int   // the bytes that were taken, and are in no kindRead yet
 
 	// changed wakes the reader when unread has grown, or cause is set.
 	changed chan struct{}
@@ -39,40 +31,19 @@ type Response struct {
 	mu         sync.Mutex
 	unread     []frame
 	unreadSize int
-	restsSince time.Time     // when the reader last took a frame, or had none to take
-	taken      chan struct{} // if not nil, it is closed when the reader takes a frame or leaves
-	cause      error         // why no more frames are added; nil until then
+	cause      error // why no more frames are added; nil until then
 }
 
-// add gives the reader a frame, which is dropped if the response has been given up.
-// It waits only while the response is full.
-func (r *Response) add(f frame) {
-	for {
-		taken, deadline := r.tryAdd(f)
-		if taken == nil {
-			return
-		}
-		select {
-		case <-taken:
-		case <-time.After(time.Until(deadline)):
-			r.giveUp(errUnread)
-		}
-	}
-}
-
-// tryAdd returns nil if it is done with f, and otherwise what to wait for, and until when.
-func (r *Response) tryAdd(f frame) (taken <-chan struct{}, deadline time.Time) {
+// add gives the reader a frame, which is dropped if the response has been given up. It does not wait.
+func (r *Response) add(f frame) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	switch {
-	case r.cause != nil:
+	if r.cause != nil {
 		f.release()
-		return nil, time.Time{}
-	case r.unreadSize >= maxUnread:
-		r.taken = make(chan struct{})
-		return r.taken, r.restsSince.Add(unreadTimeout)
-	case len(r.unread) == 0:
-		r.restsSince = time.Now()
+		return nil
+	}
+	if f.kind == kindPart && r.unreadSize >= maxUnread {
+		return fmt.Errorf("%w: response %d has overrun its window", errProtocol, r.id)
 	}
 	r.unread = append(r.unread, f)
 	r.unreadSize += f.size()
@@ -80,7 +51,7 @@ func (r *Response) tryAdd(f frame) (taken <-chan struct{}, deadline time.Time) {
 		r.cause = io.EOF
 	}
 	r.wakeReader()
-	return nil, time.Time{}
+	return nil
 }
 
 // end says why no more frames come, and reports whether it is the first to.
@@ -92,14 +63,13 @@ func (r *Response) end(cause error) bool {
 	}
 	r.cause = cause
 	r.wakeReader()
-	r.wakeAdderLocked()
 	return true
 }
 
 // giveUp ends the response and cancels its request, unless that has ended. It does not wait.
 func (r *Response) giveUp(cause error) {
 	if r.end(cause) {
-		go r.client.cancel(r.id)
+		go r.client.tell(kindCancel, r.id)
 	}
 }
 
@@ -107,13 +77,6 @@ func (r *Response) wakeReader() {
 	select {
 	case r.changed <- struct{}{}:
 	default:
-	}
-}
-
-func (r *Response) wakeAdderLocked() {
-	if r.taken != nil {
-		close(r.taken)
-		r.taken = nil
 	}
 }
 
@@ -136,6 +99,7 @@ func (r *Response) next() (frame, error) {
 	for r.ctx.Err() == nil {
 		f, ok, cause := r.take()
 		if ok {
+			r.report(f)
 			return f, nil
 		}
 		if cause != nil {
@@ -149,6 +113,15 @@ func (r *Response) next() (frame, error) {
 	return frame{}, context.Cause(r.ctx)
 }
 
+// report lets the server send as much again as the reader has taken. It does not wait.
+func (r *Response) report(taken frame) {
+	r.unreported += taken.size() // which is less than readStep, so one step is enough
+	if r.unreported >= readStep {
+		r.unreported -= readStep
+		go r.client.tell(kindRead, r.id)
+	}
+}
+
 // take removes the first unread frame. If there is none, cause says whether one may come.
 func (r *Response) take() (f frame, ok bool, cause error) {
 	r.mu.Lock()
@@ -160,10 +133,6 @@ func (r *Response) take() (f frame, ok bool, cause error) {
 	r.unread[0] = frame{}
 	r.unread = r.unread[1:]
 	r.unreadSize -= f.size()
-	if len(r.unread) > 0 {
-		r.restsSince = time.Now()
-	}
-	r.wakeAdderLocked()
 	return f, true, nil
 }
 

@@ -88,7 +88,7 @@ func (s *Server) Upgrade(w http.ResponseWriter, r *http.Request, holder string, 
 		room:    semaphore.NewWeighted(commonRoom),
 		slots:   make(chan struct{}, maxOpen),
 		workers: s.workers,
-		cancels: map[uint64]context.CancelFunc{},
+		open:    map[uint64]*responseWriter{},
 	}
 	c.out.w = bufio.NewWriter(c.backlog)
 	_, _ = c.out.w.WriteString("HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: " + Protocol + "\r\n\r\n")
@@ -170,11 +170,11 @@ type serverConn struct {
 
 	// mu guards what follows. It is a leaf.
 	mu      sync.Mutex
-	cancels map[uint64]context.CancelFunc // of the open requests, by id
-	idle    *time.Timer                   // runs leaveWhenIdle; it is not started again once conn is closed
-	lastID  uint64                        // of the latest request that was taken
-	leaving bool                          // no more requests are taken
-	saidBye bool                          // the client has been told so; the last answer closes the connection
+	open    map[uint64]*responseWriter // by id, until their last frames have left
+	idle    *time.Timer                // runs leaveWhenIdle; it is not started again once conn is closed
+	lastID  uint64                     // of the latest request that was taken
+	leaving bool                       // no more requests are taken
+	saidBye bool                       // the client has been told so; the last answer closes the connection
 }
 
 // readLoop returns when the connection has ended, or cannot be used.
@@ -201,7 +201,14 @@ func (c *serverConn) receive(f frame) error {
 	case kindRequest:
 		return c.start(f)
 	case kindCancel:
-		c.cancel(f.id)
+		if w := c.response(f.id); w != nil {
+			w.cancel()
+		}
+		return nil
+	case kindRead:
+		if w := c.response(f.id); w != nil {
+			w.noteRead()
+		}
 		return nil
 	default:
 		return fmt.Errorf("%w: a client sent a frame of kind %d", errProtocol, f.kind)
@@ -230,15 +237,16 @@ func (c *serverConn) start(f frame) error {
 		return nil
 	}
 	ctx, cancel := context.WithCancel(c.upgrade.Context())
+	w := &responseWriter{conn: c, id: f.id, ctx: ctx, cancel: cancel, header: http.Header{}}
 	c.lastID = f.id
-	c.cancels[f.id] = cancel
+	c.open[f.id] = w
 
 	r := c.upgrade.WithContext(ctx)
 	r.Method = http.MethodPost
 	r.Header = header
 	r.ContentLength = int64(len(f.body))
 	r.Body = io.NopCloser(bytes.NewReader(f.body))
-	c.workers.Go(func() { c.serve(f.id, r) })
+	c.workers.Go(func() { c.serve(w, r) })
 	return nil
 }
 
@@ -257,38 +265,35 @@ func (c *serverConn) header(head []byte) (http.Header, error) {
 }
 
 // serve answers one request. As in net/http, a panic fails that request alone.
-func (c *serverConn) serve(id uint64, r *http.Request) {
-	w := &responseWriter{conn: c, id: id, ctx: r.Context(), header: http.Header{}}
+func (c *serverConn) serve(w *responseWriter, r *http.Request) {
 	returned := false
 	defer func() {
 		if cause := recover(); cause != nil && cause != http.ErrAbortHandler { //nolint:errorlint // net/http compares it so
 			c.log.Error("a handler panicked", "panic", cause, "stack", string(debug.Stack()))
 		}
 		w.end(returned)
-		c.backlog.afterWrites(func() { c.finish(id) })
+		c.backlog.afterWrites(func() { c.finish(w) })
 	}()
 	c.handler.ServeHTTP(w, r)
 	returned = true
 }
 
-func (c *serverConn) cancel(id uint64) {
+// response returns that of an open request, or nil.
+func (c *serverConn) response(id uint64) *responseWriter {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if cancel := c.cancels[id]; cancel != nil {
-		cancel()
-	}
+	return c.open[id]
 }
 
 // finish forgets a request whose last frame has left.
-func (c *serverConn) finish(id uint64) {
+func (c *serverConn) finish(w *responseWriter) {
 	c.mu.Lock()
-	cancel := c.cancels[id]
-	delete(c.cancels, id)
-	if len(c.cancels) == 0 && c.upgrade.Context().Err() == nil {
+	delete(c.open, w.id)
+	if len(c.open) == 0 && c.upgrade.Context().Err() == nil {
 		c.idle.Reset(idleTimeout)
 	}
 	c.mu.Unlock()
-	cancel()
+	w.cancel()
 	<-c.slots
 	c.closeIfDone()
 }
@@ -319,7 +324,7 @@ func (c *serverConn) sayBye() {
 // first: if it writes to a closed socket, the kernel drops what that has not delivered yet.
 func (c *serverConn) closeIfDone() {
 	c.mu.Lock()
-	done := c.saidBye && len(c.cancels) == 0
+	done := c.saidBye && len(c.open) == 0
 	c.mu.Unlock()
 	if done {
 		_ = c.conn.SetReadDeadline(time.Now().Add(lingerTimeout)) // if that fails, so does the read
@@ -329,7 +334,7 @@ func (c *serverConn) closeIfDone() {
 // leaveWhenIdle says bye, unless a request is open. The last of those to finish starts the timer again.
 func (c *serverConn) leaveWhenIdle() {
 	c.mu.Lock()
-	idle := len(c.cancels) == 0
+	idle := len(c.open) == 0
 	c.mu.Unlock()
 	if idle {
 		c.sayBye()

@@ -118,7 +118,7 @@ func TestABacklogKeepsWhatAWriteHasLeft(t *testing.T) {
 }
 
 func TestAResponseThatIsNotReadFailsNoOther(t *testing.T) {
-	for size, want := range map[int]error{maxUnread / 2: nil, 2 * maxUnread: errUnread} {
+	for size, want := range map[int]error{maxUnread / 2: nil, 2 * maxUnread: errAborted} {
 		synctest.Test(t, func(t *testing.T) {
 			_, conn, in := upgrade(t, sized(new(atomic.Int64)))
 			c := NewClient(conn, in)
@@ -139,6 +139,29 @@ func TestAResponseThatIsNotReadFailsNoOther(t *testing.T) {
 	}
 }
 
+func TestNoCallWaitsForTheReaderOfAnother(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, conn, in := upgrade(t, sized(new(atomic.Int64)))
+		c := NewClient(conn, in)
+		unread, err := c.Post(t.Context(), noHeader, []byte(strconv.Itoa(2*maxUnread)))
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer unread.Close()
+		synctest.Wait()
+		start := time.Now()
+		if err := errors.Join(<-ask(t.Context(), c, 10), <-ask(t.Context(), c, 2*maxUnread)); err != nil {
+			t.Error(err)
+		}
+		if waited := time.Since(start); waited > 0 {
+			t.Errorf("the other calls have waited for %v", waited)
+		}
+		if rest, err := io.ReadAll(unread); err != nil || len(rest) != 2*maxUnread {
+			t.Errorf("the response that was read late has %d bytes (%v)", len(rest), err)
+		}
+	})
+}
+
 func TestAReaderThatIsSlowLosesNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		_, conn, in := upgrade(t, func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(make([]byte, 2*maxUnread)) })
@@ -151,7 +174,48 @@ func TestAReaderThatIsSlowLosesNothing(t *testing.T) {
 			if _, err := io.CopyN(io.Discard, resp, maxPart); err != nil {
 				t.Fatal(err)
 			}
-			<-time.After(unreadTimeout - time.Second)
+			<-time.After(writeTimeout - time.Second)
+		}
+	})
+}
+
+func TestAServerThatOverrunsAWindowIsDropped(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ours, theirs := net.Pipe()
+		go func() {
+			_, _ = readFrame(bufio.NewReader(theirs), maxRequest)
+			head := responseHead{status: http.StatusOK, length: -1}.appendTo(nil)
+			for range 2 * maxUnread / maxPart {
+				_, _ = theirs.Write(encode(frame{kind: kindPart, id: 1, head: head, body: make([]byte, maxPart)}))
+			}
+		}()
+		resp, err := NewClient(ours, bufio.NewReader(ours)).Post(t.Context(), noHeader, nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer resp.Close()
+		synctest.Wait()
+		if kept, err := io.ReadAll(resp); !errors.Is(err, errProtocol) || len(kept) > maxUnread+maxPart {
+			t.Errorf("%d bytes were kept, and the error is %v", len(kept), err)
+		}
+	})
+}
+
+func TestClosingEndsTheWaitForAWindow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ended := make(chan error, 1)
+		_, conn, in := upgrade(t, func(w http.ResponseWriter, _ *http.Request) {
+			_, err := w.Write(make([]byte, 2*maxUnread))
+			ended <- err
+		})
+		resp, err := NewClient(conn, in).Post(t.Context(), noHeader, nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		synctest.Wait()
+		resp.Close()
+		if err := <-ended; !errors.Is(err, context.Canceled) {
+			t.Errorf("the write ended with %v", err)
 		}
 	})
 }

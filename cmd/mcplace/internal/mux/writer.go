@@ -7,9 +7,12 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
+
+	"github.com/mcplace/mcplace/internal/notify"
 )
 
 const (
@@ -27,8 +30,14 @@ const (
 type responseWriter struct {
 	conn   *serverConn
 	id     uint64
-	ctx    context.Context // the request's
+	ctx    context.Context    // the request's
+	cancel context.CancelFunc // ends ctx
 	header http.Header
+
+	// unread is the bytes of its frames that the client has not reported as read. The
+	// connection's readLoop lowers it, and then fires wasRead.
+	unread  atomic.Int64
+	wasRead notify.Broadcast
 
 	status   int // 0 until it is set
 	sentHead bool
@@ -73,7 +82,7 @@ func (w *responseWriter) FlushError() error {
 }
 
 // SetWriteDeadline is for [http.ResponseController]. The deadline ends a wait
-// for room in the backlog, and fails this response alone.
+// for the reader or for room in the backlog, and fails this response alone.
 func (w *responseWriter) SetWriteDeadline(t time.Time) error {
 	w.deadline = t
 	return nil
@@ -92,8 +101,11 @@ func (w *responseWriter) sendPart(body []byte) error {
 	return err
 }
 
-// reserve waits for room in the backlog, and returns what gives that back.
+// reserve waits for room in the window and in the backlog, and returns what gives the latter back.
 func (w *responseWriter) reserve(size int64) (release func(), err error) {
+	if err := w.awaitWindow(); err != nil {
+		return nil, err
+	}
 	if w.own == nil {
 		w.own = semaphore.NewWeighted(ownRoom)
 		w.borrowed = semaphore.NewWeighted(maxBorrowed)
@@ -101,12 +113,8 @@ func (w *responseWriter) reserve(size int64) (release func(), err error) {
 	if w.own.TryAcquire(size) {
 		return func() { w.own.Release(size) }, nil
 	}
-	ctx := w.ctx
-	if !w.deadline.IsZero() {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithDeadlineCause(ctx, w.deadline, os.ErrDeadlineExceeded)
-		defer cancel()
-	}
+	ctx, cancel := w.untilDeadline()
+	defer cancel()
 	if err := w.borrowed.Acquire(ctx, size); err != nil {
 		return nil, context.Cause(ctx)
 	}
@@ -118,6 +126,40 @@ func (w *responseWriter) reserve(size int64) (release func(), err error) {
 		w.conn.room.Release(size)
 		w.borrowed.Release(size)
 	}, nil
+}
+
+// awaitWindow waits until less than maxUnread is unread.
+func (w *responseWriter) awaitWindow() error {
+	if w.unread.Load() < maxUnread {
+		return nil
+	}
+	ctx, cancel := w.untilDeadline()
+	defer cancel()
+	for {
+		wasRead := w.wasRead.Next()
+		if w.unread.Load() < maxUnread {
+			return nil
+		}
+		select {
+		case <-wasRead:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+// noteRead takes a kindRead.
+func (w *responseWriter) noteRead() {
+	w.unread.Add(-readStep)
+	w.wasRead.Fire()
+}
+
+// untilDeadline returns the context of a write's wait.
+func (w *responseWriter) untilDeadline() (context.Context, context.CancelFunc) {
+	if w.deadline.IsZero() {
+		return w.ctx, func() {}
+	}
+	return context.WithDeadlineCause(w.ctx, w.deadline, os.ErrDeadlineExceeded)
 }
 
 // end sends the last frame, which is small and needs no room. Whole says that the handler has returned.
@@ -141,5 +183,6 @@ func (w *responseWriter) send(k kind, body []byte) error {
 		f.head = head.appendTo(make([]byte, 0, 32))
 		w.sentHead = true
 	}
+	w.unread.Add(int64(f.size()))
 	return w.conn.send(f)
 }
