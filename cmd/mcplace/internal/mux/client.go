@@ -20,7 +20,7 @@ var (
 	// ErrTooLate says that a connection has ended before a request: no handler has got that, or ever will.
 	ErrTooLate = errors.New("the connection has ended")
 
-	errAborted = errors.New("the server gave up its response")
+	errAborted = errors.New("the answer was cut off, as happens to one that is not read in time")
 )
 
 // A Header is a request's header as it is sent, so that many requests can share that work.
