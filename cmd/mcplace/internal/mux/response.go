@@ -19,10 +19,7 @@ type Response struct {
 	client *Client
 	id     uint64
 	ctx    context.Context
-
-	// Only the reader uses these.
-	latest     frame // its body is what has not been read
-	unreported int   // the bytes that were taken, and are in no kindRead yet
+	latest frame // its body is what has not been read; only the reader uses it
 
 	// changed wakes the reader when unread has grown, or cause is set.
 	changed chan struct{}
@@ -31,6 +28,7 @@ type Response struct {
 	mu         sync.Mutex
 	unread     []frame
 	unreadSize int
+	unreported int   // the bytes that the reader has taken, and that are in no kindRead yet
 	cause      error // why no more frames are added; nil until then
 }
 
@@ -50,6 +48,7 @@ func (r *Response) add(f frame) error {
 	if f.kind == kindLast {
 		r.cause = io.EOF
 	}
+	r.reportLocked()
 	r.wakeReader()
 	return nil
 }
@@ -99,7 +98,6 @@ func (r *Response) next() (frame, error) {
 	for r.ctx.Err() == nil {
 		f, ok, cause := r.take()
 		if ok {
-			r.report(f)
 			return f, nil
 		}
 		if cause != nil {
@@ -113,10 +111,14 @@ func (r *Response) next() (frame, error) {
 	return frame{}, context.Cause(r.ctx)
 }
 
-// report lets the server send as much again as the reader has taken. It does not wait.
-func (r *Response) report(taken frame) {
-	r.unreported += taken.size() // which is less than readStep, so one step is enough
-	if r.unreported >= readStep {
+// reportLocked lets the server send as much again as the reader has taken, but only once the
+// window is used up. The server may have gone, and a write would then make the kernel drop
+// the answers that it has not delivered yet. It does not wait.
+func (r *Response) reportLocked() {
+	if r.cause != nil || r.unreadSize+r.unreported < maxUnread {
+		return
+	}
+	for r.unreported >= readStep {
 		r.unreported -= readStep
 		go r.client.tell(kindRead, r.id)
 	}
@@ -133,6 +135,8 @@ func (r *Response) take() (f frame, ok bool, cause error) {
 	r.unread[0] = frame{}
 	r.unread = r.unread[1:]
 	r.unreadSize -= f.size()
+	r.unreported += f.size()
+	r.reportLocked()
 	return f, true, nil
 }
 

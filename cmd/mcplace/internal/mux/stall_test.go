@@ -179,6 +179,29 @@ func TestAReaderThatIsSlowLosesNothing(t *testing.T) {
 	})
 }
 
+// The server may have gone, and a write would then make the kernel drop the answers that are still on their way.
+func TestReadingWithinAWindowWritesNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, conn, in := upgrade(t, func(w http.ResponseWriter, r *http.Request) {
+			_, _ = w.Write(make([]byte, maxUnread-maxPart))
+			<-r.Context().Done()
+		})
+		c := NewClient(conn, in)
+		resp, err := c.Post(t.Context(), noHeader, nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer resp.Close()
+		if _, err := io.CopyN(io.Discard, resp, maxUnread-maxPart); err != nil {
+			t.Fatal(err)
+		}
+		synctest.Wait()
+		if extra := c.sent.count.Load() - int64(request(1).size()); extra != 0 {
+			t.Errorf("%d bytes were written after the request", extra)
+		}
+	})
+}
+
 func TestAServerThatOverrunsAWindowIsDropped(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ours, theirs := net.Pipe()
