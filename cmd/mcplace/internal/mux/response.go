@@ -20,6 +20,8 @@ type Response struct {
 	id     uint64
 	ctx    context.Context
 	latest frame // its body is what has not been read; only the reader uses it
+	// detach undoes the watch of ctx. It is nil if the first frame was the last.
+	detach func() bool
 
 	// changed wakes the reader when unread has grown, or cause is set.
 	changed chan struct{}
@@ -84,6 +86,10 @@ func (r *Response) begin() error {
 	f, err := r.next()
 	if err != nil {
 		return err
+	}
+	if f.kind == kindPart {
+		// The request goes on, and must end with ctx even while its reader is busy elsewhere.
+		r.detach = context.AfterFunc(r.ctx, func() { r.giveUp(context.Cause(r.ctx)) })
 	}
 	head, err := parseResponseHead(f.head)
 	r.Status = head.status
@@ -158,6 +164,9 @@ func (r *Response) Read(p []byte) (int, error) {
 
 // Close cancels the request, unless it has ended. It does not wait.
 func (r *Response) Close() {
+	if r.detach != nil {
+		r.detach()
+	}
 	r.giveUp(errClosed)
 	// The client knows of r until the server has ended it, which may be long.
 	r.mu.Lock()

@@ -243,6 +243,34 @@ func TestClosingEndsTheWaitForAWindow(t *testing.T) {
 	})
 }
 
+// The reader of a stream may be stuck in passing a message on, while the agent cancels its call.
+func TestGivingUpDoesNotWaitForTheReader(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		began := make(chan context.Context, 1)
+		_, conn, in := upgrade(t, func(w http.ResponseWriter, r *http.Request) {
+			began <- r.Context()
+			_ = http.NewResponseController(w).Flush()
+			<-r.Context().Done()
+		})
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		resp, err := NewClient(conn, in).Post(ctx, noHeader, nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer resp.Close()
+		served := <-began
+		cancel()
+		synctest.Wait()
+		if served.Err() == nil {
+			t.Error("the handler's request goes on")
+		}
+		if _, err := io.ReadAll(resp); !errors.Is(err, context.Canceled) {
+			t.Errorf("the response ended with %v", err)
+		}
+	})
+}
+
 // A cutConn takes so many bytes, and no more.
 type cutConn struct {
 	net.Conn
