@@ -6,7 +6,8 @@
 // and answers of one moment share theirs.
 //
 // A response that is not read holds up only its own handler: see [maxUnread]. A client
-// that stops reading its connection loses only the responses that outgrow the [backlog].
+// that stops reading its connection loses only the responses that outgrow the [backlog],
+// or what is left of their windows.
 //
 // A connection begins as a GET that asks for an upgrade to [Protocol]. From then
 // on both sides send frames. The protocol is private: a client that is refused

@@ -179,6 +179,32 @@ func TestAReaderThatIsSlowLosesNothing(t *testing.T) {
 	})
 }
 
+func TestAReaderThatTakesAStepInTimeIsNotCutOff(t *testing.T) {
+	const message = 8 << 10
+	for step, want := range map[int]error{readStep: nil, readStep / 4: errAborted} {
+		synctest.Test(t, func(t *testing.T) {
+			_, conn, in := upgrade(t, func(w http.ResponseWriter, _ *http.Request) {
+				for range 2 * maxUnread / message {
+					_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(writeTimeout))
+					_, _ = w.Write(make([]byte, message))
+				}
+			})
+			resp, err := NewClient(conn, in).Post(t.Context(), noHeader, nil)
+			if err != nil {
+				t.Fatal(err)
+			}
+			defer resp.Close()
+			for left := 2 * maxUnread; left > 0 && err == nil; left -= step {
+				_, err = io.CopyN(io.Discard, resp, int64(step))
+				<-time.After(writeTimeout - time.Second)
+			}
+			if !errors.Is(err, want) {
+				t.Errorf("in steps of %d bytes the response ended with %v, want %v", step, err, want)
+			}
+		})
+	}
+}
+
 // The server may have gone, and a write would then make the kernel drop the answers that are still on their way.
 func TestReadingWithinAWindowWritesNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
